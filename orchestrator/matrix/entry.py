@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from orchestrator.artifacts.check_rules import Check
 from orchestrator.values import Bytes, Many, Seconds, Settings, Text, Words
 
-PHASES = ("setup", "build", "install", "load", "test")
+PhaseName = Literal["setup", "build", "install", "load", "test"]
+PHASES: tuple[PhaseName, ...] = ("setup", "build", "install", "load", "test")
 OWN_VARIABLES = tuple(f"MATRIX_{word}" for word in ("ENTRY", "VENDOR", "ARCH", "PREFIX", "RESULTS", "JOBS", "SOURCES"))
 PREFIX_VARIABLE = "$MATRIX_PREFIX/"
 DEFAULT_TIMEOUT_SECONDS = 2 * 3600
@@ -55,7 +56,8 @@ def _folder_name(name: str) -> str:
 Memory = Annotated[Bytes, AfterValidator(_memory)]
 Script = Annotated[str, BeforeValidator(_join_lines, json_schema_input_type=Text | list[Text])]
 Variable = Annotated[str, AfterValidator(_variable)]
-PhaseName = Literal["setup", "build", "install", "load", "test"]
+Phases = Many[PhaseName]
+Limit = Annotated[Seconds, Field(gt=0)]
 
 
 def _short_form(key: str, model: type[Settings], short: Any = Text) -> BeforeValidator:
@@ -75,11 +77,25 @@ class Gpu(Settings):
     count: int = Field(1, ge=0, le=1024, description="How many devices; 0 for none.")
     wait: Seconds = Field(600, description="How long to wait for idle ones.")
     ids: Words = Field((), description="Choose only among these indexes or ids.")
+    phases: Phases = Field(("test",), description="The phases that see the devices. Each takes a lease of its own.")
 
 
 class Suite(Settings):
     run: Script = Field(min_length=1, description="The script.")
     junit: bool | None = Field(None, description="Overrides the entry's `junit`.")
+    env: dict[Variable, Text] = Field({}, description="More variables, for this suite alone.")
+    gpu: int | None = Field(None, ge=0, le=1024, description="How many devices it needs. Default: `gpu.count`.")
+    timeout: Limit | None = Field(None, description="Its limit, for each shard. Default: that of `test`.")
+    shards: int = Field(1, ge=1, le=256, description="Splits it into this many steps, each with its own lease.")
+    min_passed: int = Field(0, ge=0, description="It fails if fewer tests than this pass.")
+    may_skip: bool = Field(False, description="It is in order if all its tests are skipped.")
+
+
+class StepInputs(Settings):
+    """Globs for the source files that a step is given, with `!` to exclude. The last one that matches decides."""
+
+    setup: Words = Field(("**",), description="For `setup`.")
+    build: Words = Field(("**",), description="For `build`, `install` and `load`.")
 
 
 class KnownFailure(Settings):
@@ -107,6 +123,7 @@ class ExtraSource(Settings):
     path: str | None = Field(None, description="A folder, relative to the matrix.")
     git: str | None = Field(None, description="A git URL, or a repository's path relative to the matrix.")
     ref: Text = Field("HEAD", description="The branch, tag or commit of `git`.")
+    submodules: bool = Field(True, description="With `false`, the submodules of `git` are not fetched.")
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -143,6 +160,7 @@ class Volume(Settings):
     target: str = Field(pattern="^/.", description="The absolute path inside.")
     writable: bool = Field(False, description="Whether the entry may change it.")
     relabel: bool = Field(False, description="Relabel it for SELinux (`:z`).")
+    phases: Phases = Field(PHASES, description="The phases that see it. A step with a volume is never reused.")
 
 
 def _split_volume(value: object) -> object:
@@ -183,8 +201,12 @@ Requirements = Many[
 ]
 Volumes = Many[Annotated[Volume, BeforeValidator(_split_volume, json_schema_input_type=str | Volume)]]
 Timeouts = Annotated[
-    dict[PhaseName, Annotated[Seconds, Field(gt=0)]],
+    dict[PhaseName, Limit],
     BeforeValidator(_every_phase, json_schema_input_type=Seconds | dict[PhaseName, Seconds]),
+]
+Secrets = Annotated[
+    dict[PhaseName, Many[Variable]],
+    BeforeValidator(_every_phase, json_schema_input_type=Many[Variable] | dict[PhaseName, Many[Variable]]),
 ]
 NetworkPhases = Annotated[
     tuple[PhaseName, ...], BeforeValidator(_network_phases, json_schema_input_type=bool | list[PhaseName])
@@ -205,8 +227,9 @@ class Entry(Settings):
     arch: Text | None = Field(None, description="The device architecture, such as `sm_90`. A list multiplies.")
     axes: dict[str, Text] = Field({}, description="Values for `${{ name }}`. Lists multiply.")
     gpu: Annotated[Gpu, _short_form("count", Gpu, int)] | None = Field(
-        None, description="Devices to lease for the `test` phase. Without it the tests see none."
+        None, description="Devices to lease, by default for the tests. Without it no phase sees any."
     )
+    device_code: bool = Field(True, description="With `false`, a vendor's entry need not build anything for it.")
 
     setup: Script = Field("", description="Installs dependencies. The only phase with a network by default.")
     build: Script = Field("", description="Makes the product.")
@@ -221,6 +244,10 @@ class Entry(Settings):
     compilers: Requirements = Field((), description="Programs that must exist. They are fingerprinted.")
     sources: Sources = Field({}, description="Extra sources, each copied to `$MATRIX_SOURCES/NAME`.")
 
+    inputs: StepInputs = Field(StepInputs(), description="The source files that `setup` and the build are given.")
+    setup_max_age: Seconds = Field(20 * 3600, description="How long a `setup` is reused. Default: 20h.")
+    reuse: bool = Field(False, description="On `image: host`, reuse builds although the host's files are not keyed.")
+
     optional: bool = Field(False, description="Skip it where the engine, image, compiler or device is missing.")
     known_failure: KnownFailure | None = Field(None, description="A failure that does not fail the run.")
     tags: Words = Field((), description="Extra selectors.")
@@ -229,7 +256,9 @@ class Entry(Settings):
     env: dict[Variable, Text] = Field(
         {}, description="Variables for every phase. In a value, only `$MATRIX_...` and its own name are expanded."
     )
-    secrets: Many[Variable] = Field((), description="Variables taken from the caller, and masked in all that is kept.")
+    secrets: Secrets = Field(
+        {}, description="Variables taken from the caller and masked in all that is kept: a list, or lists by phase."
+    )
     activate: Script = Field("", description="Runs before every phase, in its shell. A lone path is sourced.")
     shell: str | None = Field(None, description="Runs the phases. Default: `bash`, or `sh` in an image without it.")
     entrypoint: Words = Field((), description="A command put before the shell. The image's ENTRYPOINT is not used.")
@@ -239,13 +268,26 @@ class Entry(Settings):
     memory: Memory | None = Field(None, description="Memory to reserve, and the limit.")
     shm_size: Memory | None = Field(None, description="The size of `/dev/shm`. Default: 256m, or 8g with devices.")
     network: NetworkPhases = Field(("setup",), description="The phases with a network; or `true` or `false` for all.")
-    volumes: Volumes = Field((), description="Host paths to mount. A build that has any is never reused.")
+    volumes: Volumes = Field((), description="Host paths to mount.")
+    ulimits: dict[str, Annotated[int, Field(ge=-1)]] = Field({}, description="Such as `memlock: -1`; -1 is no limit.")
+    cap_add: Words = Field((), description="Linux capabilities to add, such as `SYS_PTRACE`.")
+    security_options: Words = Field((), description="As for `docker run --security-opt`.")
+    ipc: Literal["private", "host"] | None = Field(None, description="With `host`, it shares the host's IPC.")
     reproducible: bool = Field(True, description="With `false`, no flags are added to make compilers repeatable.")
     ccache: bool = Field(True, description="With `false`, the image's ccache is left alone.")
 
     @property
     def device_count(self) -> int:
-        return self.gpu.count if self.gpu else 0
+        """The most devices that any of its phases or suites needs."""
+        counts = [*map(self.devices_for, PHASES), *(suite.gpu or 0 for suite in self.test.values())]
+        return max(counts)
+
+    def devices_for(self, phase: str) -> int:
+        return self.gpu.count if self.gpu and phase in self.gpu.phases else 0
+
+    @property
+    def secret_names(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.secrets.values() for name in names))
 
     @property
     def image_name(self) -> str:

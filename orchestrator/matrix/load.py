@@ -201,8 +201,8 @@ class _Loader:
             found.append(("", "this entry does nothing; give it a `build` or a `test`"))
         if entry.device_count and vendor and not vendor.has_devices:
             found.append(("gpu", f"`gpu` needs a vendor with devices, not {entry.vendor!r}; set `vendor`"))
-        if entry.gpu and entry.gpu.ids and len(set(entry.gpu.ids)) < entry.gpu.count:
-            found.append(("gpu.ids", f"`gpu.ids` names fewer than the {entry.gpu.count} devices of `gpu.count`"))
+        if entry.gpu and entry.gpu.ids and len(set(entry.gpu.ids)) < entry.device_count:
+            found.append(("gpu.ids", f"`gpu.ids` names fewer than the {entry.device_count} devices that it needs"))
         if entry.checks and not entry.artifacts:
             found.append(("checks", "`checks` looks at artifacts; name some in `artifacts`"))
         if entry.image == HOST_IMAGE:
@@ -212,12 +212,13 @@ class _Loader:
                 found.append(("image.dockerfile", f"there is no file {recipe.dockerfile!r} beside the matrix"))
             if recipe.context and not os.path.isdir(self._locate(folder / recipe.context)):
                 found.append(("image.context", f"there is no folder {recipe.context!r} beside the matrix"))
-        for name in (*entry.env, *entry.secrets):
+        suites_env = [name for suite in entry.test.values() for name in suite.env]
+        for name in (*entry.env, *suites_env, *entry.secret_names):
             if name in OWN_VARIABLES:
                 found.append((f"env.{name}", f"samebuild sets {name} itself; choose another name"))
-        found += [
-            (f"env.{n}", f"{n} is in both `env` and `secrets`; keep one") for n in entry.secrets if n in entry.env
-        ]
+        for name in entry.secret_names:
+            if name in (*entry.env, *suites_env):
+                found.append((f"env.{name}", f"{name} is in both `env` and `secrets`; keep one"))
         return found
 
 

@@ -5,12 +5,20 @@ Times ending in `_at` are seconds since 1970. Paths named `log` and `file` are r
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
+
+from annotated_types import Ge, Interval
 
 from orchestrator.artifacts.verdicts import CheckResult, Comparison
 from orchestrator.errors import ExitCode
 from orchestrator.results.toolchain import Toolchain
 
 FORMAT = 1
+
+# pydantic holds a stored record to these when it is opened. The last moment lies in the year 9999.
+Moment = Annotated[float, Interval(ge=0, le=253_402_000_000)]
+Duration = Annotated[float, Interval(ge=0, le=1e10)]
+Count = Annotated[int, Ge(0)]
 
 
 class Status(StrEnum):
@@ -36,10 +44,10 @@ class Evidence(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Counts:
-    passed: int = 0
-    failed: int = 0
-    errored: int = 0
-    skipped: int = 0
+    passed: Count = 0
+    failed: Count = 0
+    errored: Count = 0
+    skipped: Count = 0
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{name: count + getattr(other, name) for name, count in vars(self).items()})
@@ -54,8 +62,8 @@ class Phase:
     name: str
     """`image`, `setup`, `toolchain`, `build`, `install`, `artifacts`, `load`, `test` or `test:SUITE`."""
     ok: bool
-    started_at: float
-    seconds: float
+    started_at: Moment
+    seconds: Duration
     exit_code: int | None = None
     reused: bool = False
     """Taken from the cache: the log is that of the run that made it, and `seconds` is 0."""
@@ -79,7 +87,7 @@ class Suite:
 class Artifact:
     path: str
     """As the matrix spells it: relative to the source, or starting with `$MATRIX_PREFIX/`."""
-    size_bytes: int
+    size_bytes: Count
     md5: str
     sha256: str
     file: str = ""
@@ -88,13 +96,39 @@ class Artifact:
 @dataclass(frozen=True, kw_only=True)
 class Lease:
     devices: list[str]
-    waited_seconds: float
-    held_seconds: float
-    acquired_at: float = 0.0
+    waited_seconds: Duration
+    held_seconds: Duration
+    acquired_at: Moment = 0.0
     models: list[str] = field(default_factory=list)
     driver: str | None = None
     exposure: str | None = None
     count_proof: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRecord:
+    """One step of an entry: where it ran, and why it was reused or redone."""
+
+    name: str
+    """`setup`, `build`, `install` or `load`; or `test`, or `test:SUITE` after its first suite."""
+    phases: list[str] = field(default_factory=list)
+    """The names of the phases that it was to run."""
+    shard: Count | None = None
+    """From 0, in a suite that is split."""
+    ok: bool = False
+    key: str = ""
+    host: str = ""
+    """The host that did the work, also if that was in an earlier run."""
+    started_at: Moment = 0.0
+    seconds: Duration = 0.0
+    reused: bool = False
+    made_at: Moment | None = None
+    """When the work was done, for a step that was reused."""
+    why: str | None = None
+    """Why it was reused or redone, as in `it opened none of the 3 changed files`. Tests always run, and have none."""
+    advice: str | None = None
+    """What would have spared it."""
+    lease: Lease | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,8 +165,8 @@ class Repetition:
     """A test that failed in at least one round of `--repeat`."""
 
     test: str
-    failures: int
-    rounds: int
+    failures: Count
+    rounds: Count
 
     @property
     def unstable(self) -> bool:
@@ -161,8 +195,8 @@ class EntryResult:
     """Set under `--changed-since`."""
     unexpected_pass: bool = False
     rebuilt_because: str | None = None
-    started_at: float = 0.0
-    seconds: float = 0.0
+    started_at: Moment = 0.0
+    seconds: Duration = 0.0
     phases: list[Phase] = field(default_factory=list)
     suites: list[Suite] = field(default_factory=list)
     repetitions: list[Repetition] = field(default_factory=list)
@@ -171,6 +205,8 @@ class EntryResult:
     inputs: Inputs | None = None
     notes: list[str] = field(default_factory=list)
     repeat_command: str = ""
+    steps: list[StepRecord] = field(default_factory=list)
+    """Empty in runs of release 0.1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +242,8 @@ class EntryChange:
     reason: str | None = None
     tests: TestChanges = field(default_factory=TestChanges)
     differences: list[Difference] = field(default_factory=list)
+    unopened: list[str] = field(default_factory=list)
+    """Changed source files that neither `setup` nor the build opened, so that they could not change the bytes."""
 
 
 @dataclass(kw_only=True)
@@ -220,8 +258,8 @@ class Run:
     command: str = ""
     matrix: str = ""
     host: str = ""
-    started_at: float = 0.0
-    seconds: float = 0.0
+    started_at: Moment = 0.0
+    seconds: Duration = 0.0
     finished: bool = False
     """False while it runs, and for good if samebuild was killed."""
     interrupted: bool = False

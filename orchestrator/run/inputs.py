@@ -87,7 +87,7 @@ def of_own_tools(job: Job) -> list[str]:
 def outside_key(job: Job, *, phases: tuple[str, ...] = ()) -> str | None:
     """Why `phases` could read something that no key covers, if they could."""
     entry = job.entry
-    if entry.secrets:
+    if entry.secret_names:
         return "it has secrets"
     if entry.volumes:
         return "it has volumes"

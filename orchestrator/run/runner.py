@@ -89,7 +89,7 @@ def attempting(job: Job, host: Host, claim: Claim, run_folder: Path, result: Ent
         source=job.source.record.digest,
         extra_sources={name: snapshot.record for name, snapshot in job.extra_sources.items()},
         env={name: without_credentials(value) for name, value in entry.env.items()},
-        secrets=list(entry.secrets),
+        secrets=entry.secret_names,
         commands={
             **({"activate": entry.activate} if entry.activate else {}),
             **entry.scripts,
@@ -112,7 +112,7 @@ def attempting(job: Job, host: Host, claim: Claim, run_folder: Path, result: Ent
 
 
 def check_secrets(entry: Entry, values: Mapping[str, str]) -> None:
-    for name in entry.secrets:
+    for name in entry.secret_names:
         if not values.get(name):
             raise UnavailableError(f"the secret {name} is not set; export it before the run")
         if len(values[name]) < SHORTEST_SECRET:

@@ -111,7 +111,7 @@ class Checkout:
             image=self.image(entry),
             source=self.source,
             extra_sources={name: self._extra(name, source) for name, source in entry.sources.items()},
-            secrets={name: os.environ[name] for name in entry.secrets if name in os.environ},
+            secrets={name: os.environ[name] for name in entry.secret_names if name in os.environ},
             matrix_file=self.matrix.file,
             options=options,
         )
