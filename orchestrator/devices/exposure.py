@@ -1,6 +1,5 @@
 """Work out what a container must be given to see the leased cards and no others, without privileges."""
 
-import platform
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,6 +8,8 @@ from pathlib import Path
 import yaml
 
 from orchestrator.devices.device import Device
+from orchestrator.devices.driver import SYSTEM_LIBRARIES, find_driver
+from orchestrator.devices.driver import driver_digest as driver_digest
 from orchestrator.devices.host import host_path, read_file
 from orchestrator.devices.nodes import nodes_of
 from orchestrator.devices.vendor import Toolkit, Vendor, built_in_settings, fill, vendor_names
@@ -18,7 +19,6 @@ from orchestrator.errors import DeviceError
 DRIVER_LIBRARIES = "/run/samebuild-driver"
 """Where a container finds the host driver's libraries."""
 
-_SYSTEM_LIBRARIES = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64", "/usr/lib")
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
@@ -30,6 +30,26 @@ def conceal(vendor: Vendor) -> Exposure:
     """
     env = {**_no_cards_from_runtimes(), **dict.fromkeys(vendor.toolkit.env, vendor.toolkit.none)}
     return Exposure(env=env | dict.fromkeys(vendor.visible_env if vendor.list else (), ""))
+
+
+def without_devices(vendor: Vendor, traits: Callable[[], Traits]) -> Exposure:
+    """For a step without a lease: the driver's files, where the host has them, and no nodes.
+
+    `traits` is called only if there are such files, since it may have to ask a daemon.
+    """
+    concealed, driver = conceal(vendor), find_driver(vendor)
+    if not driver or not traits().local:
+        return concealed
+    mounts = [Mount(str(source), target) for target, source in driver.mounts.items()]
+    if traits().name == "embedded":
+        # It sees the host's files where they are, and its loader knows the system's folders.
+        mounts = [mount for mount in mounts if Path(mount.source) != Path(mount.target).resolve()]
+        folder = str(driver.library_folder or "")
+        library_path = (folder,) if folder and folder not in SYSTEM_LIBRARIES else ()
+    else:
+        mounts += [Mount(str(source), f"{DRIVER_LIBRARIES}/{name}") for name, source in driver.libraries.items()]
+        library_path = (DRIVER_LIBRARIES,) if driver.libraries else ()
+    return replace(concealed, mounts=tuple(mounts), library_path=library_path)
 
 
 @cache
@@ -56,19 +76,21 @@ def expose(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposur
             continue
         # Once the others are out of sight, programs count the cards from 0.
         renumbered = dict.fromkeys(vendor.visible_env if vendor.list else (), ",".join(map(str, range(len(devices)))))
-        return replace(exposure, method=method, env={**conceal(vendor).env, **renumbered, **exposure.env})
+        base = without_devices(vendor, lambda: traits)
+        env = {**base.env, **renumbered, **exposure.env}
+        return replace(exposure, method=method, env=env, mounts=base.mounts, library_path=base.library_path)
     raise DeviceError(f"cannot give a container only the leased {vendor.name} devices ({'; '.join(obstacles)})")
 
 
 def _by_nodes(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposure:
-    return _with_driver(vendor, [path for device in devices for path in nodes_of(vendor, device)], traits)
+    return _with_nodes(vendor, [path for device in devices for path in nodes_of(vendor, device)])
 
 
 def _by_variable(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposure:
     """It binds only programs that obey the variable, so it is the last resort, and only for a user's own `list`."""
     if not vendor.visible_env:
         raise DeviceError(f"vendors.{vendor.name} has no `visible_env`, and its `list` prints no `nodes`")
-    exposure = _with_driver(vendor, [path for path in vendor.nodes.shared if host_path(path).exists()], traits)
+    exposure = _with_nodes(vendor, [path for path in vendor.nodes.shared if host_path(path).exists()])
     env = dict.fromkeys(vendor.visible_env, ",".join(str(device.index) for device in devices))
     if vendor.visible_env_nested:
         env = {vendor.visible_env[0]: env[vendor.visible_env[0]]}
@@ -116,31 +138,10 @@ def _cdi_names() -> set[str]:
     return names
 
 
-def _with_driver(vendor: Vendor, paths: Sequence[str], traits: Traits) -> Exposure:
-    """The nodes, and the driver's files that a toolkit would have brought."""
+def _with_nodes(vendor: Vendor, paths: Sequence[str]) -> Exposure:
     nodes = tuple(Node(str(host_path(path).resolve()), path) for path in dict.fromkeys(paths))
-    mounts = [Mount(str(host_path(path).resolve()), path) for path in vendor.nodes.mounts if host_path(path).exists()]
-    folder, libraries = _driver_libraries(vendor)
-    if traits.name == "embedded":
-        # It sees the host's files where they are, and its loader knows the system's folders.
-        mounts = [mount for mount in mounts if Path(mount.source) != Path(mount.target).resolve()]
-        library_path = (str(folder),) if folder and str(folder) not in _SYSTEM_LIBRARIES else ()
-    else:
-        mounts += [Mount(str(path.resolve()), f"{DRIVER_LIBRARIES}/{path.name}") for path in libraries]
-        library_path = (DRIVER_LIBRARIES,) if libraries else ()
     return Exposure(
         nodes=nodes,
-        mounts=tuple(mounts),
-        library_path=library_path,
         groups=tuple(sorted({str(group) for node in nodes if (group := Path(node.source).stat().st_gid)})),
         security_options=vendor.nodes.security_options,
     )
-
-
-def _driver_libraries(vendor: Vendor) -> tuple[Path | None, list[Path]]:
-    """Only these are mounted: the rest of their folder could shadow the image's own libraries."""
-    globs = vendor.nodes.libraries
-    for folder in map(host_path, (*vendor.nodes.library_folders, *_SYSTEM_LIBRARIES) if globs else ()):
-        if any(path.is_file() for path in folder.glob(globs[0])):
-            return folder, sorted({path for pattern in globs for path in folder.glob(pattern) if path.is_file()})
-    return None, []

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from orchestrator.values import Many, Seconds, Settings, Text, Words
 
@@ -56,6 +56,13 @@ Regex = Annotated[str, AfterValidator(_regex)]
 Command = Annotated[str, AfterValidator(_command)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Paths = Many[Annotated[str, Field(pattern="^/."), _template("minor")]]
+ArchRules = Annotated[dict[Regex, Text], AfterValidator(_arch_rules)]
+ArchSpelling = Annotated[
+    dict[Regex, Annotated[Text, _template("arch")]],
+    BeforeValidator(lambda value: {".+": value} if isinstance(value, str) else value),
+    AfterValidator(_arch_rules),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object", "additionalProperties": {"type": "string"}}]}),
+]
 Method = Literal["nodes", "runtime", "cdi"]
 Fact = Literal[
     "index",
@@ -157,9 +164,16 @@ class Vendor(Settings):
         "`revision` is no lower. With a group `exact` the revisions must be equal; with `portable` any later "
         "family suits.",
     )
-    archs: Annotated[dict[Regex, Text], AfterValidator(_arch_rules)] = Field(
-        {}, description="From a pattern for a card's listed arch or model to its arch."
+    archs: ArchRules = Field({}, description="From a pattern for a card's listed arch or model to its arch.")
+    arch_env: dict[Variable, ArchSpelling] = Field(
+        {},
+        description="Variables that tell build tools the arch. Each is a template such as `{arch}`, or a mapping "
+        "from patterns for the arch to templates, which may use the pattern's groups.",
     )
+    runtime_libraries: Words = Field(
+        (), description="Globs for its runtime's libraries. A binary that needs one was built for this vendor."
+    )
+    backend_advice: str = Field("", description="How builds usually select it, for one that did not.")
 
     list: Text | None = Field(
         None,
@@ -206,6 +220,15 @@ class Vendor(Settings):
     def accepts_arch(self, arch: str) -> bool:
         """Whether it is spelt like one of this vendor's. Only a compiler can say that it exists."""
         return re.fullmatch(self.arch_pattern, arch) is not None
+
+    def arch_variables(self, arch: str | None) -> dict[str, str]:
+        """`arch_env` filled in. A variable that has no spelling for this arch is left out."""
+        variables: dict[str, str] = {}
+        for name, spellings in self.arch_env.items() if arch else ():
+            for pattern, template in spellings.items():
+                if match := re.fullmatch(pattern, arch or ""):
+                    variables.setdefault(name, match.expand(template).replace("{arch}", match[0]))
+        return variables
 
     def suits(self, card_arch: str | None, arch: str | None) -> bool:
         """False only if it is known that code for `arch` is not meant for such a card."""

@@ -77,6 +77,25 @@ def test_which_cards_suit_an_arch(name, card, arch, suits):
     assert make_vendor(name).suits(card, arch) == suits
 
 
+@pytest.mark.parametrize(
+    ("name", "arch", "values"),
+    [
+        ("nvidia", "sm_90", ["90", "9.0"]),
+        ("nvidia", "sm_90a", ["90a", "9.0a"]),
+        ("nvidia", "sm_120", ["120", "12.0"]),
+        ("nvidia", "sm_100f", ["100f", "10.0"]),
+        ("nvidia", "compute_80", ["80-virtual", "8.0+PTX"]),
+        ("nvidia", None, []),
+        ("amd", "gfx90a:xnack-", ["gfx90a:xnack-"] * 3),
+        ("moore", "mp_31", ["31", "mp_31"]),
+        ("cambricon", "mtp_592", ["5.0"]),
+        ("ascend", "dav-2201", []),
+    ],
+)
+def test_an_arch_is_spelt_as_each_build_tool_wants_it(name, arch, values):
+    assert list(make_vendor(name).arch_variables(arch).values()) == values
+
+
 def test_the_device_code_names_no_vendor():
     quoted = re.compile(f"[\"']({'|'.join(KINDS)})[\"']")
     assert not [

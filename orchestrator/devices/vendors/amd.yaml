@@ -7,6 +7,10 @@ arch_flag: --offload-arch={arch}
 source_suffix: .hip
 arch_example: gfx942
 arch_pattern: '(?:(?P<family>gfx[0-9a-f]{3,4})|gfx[\d-]+generic)(?::\w+[+-])*'
+arch_env: {PYTORCH_ROCM_ARCH: "{arch}", HCC_AMDGPU_TARGET: "{arch}", GPU_ARCHS: "{arch}"}
+runtime_libraries: [libamdhip64.so*, libhsa-runtime64.so*, libhip*.so*, librocblas.so*, librccl.so*, libMIOpen.so*,
+                    libc10_hip.so, libtorch_hip.so]
+backend_advice: PyTorch extensions often need FORCE_CUDA=1 where no card is visible, on ROCm too.
 
 tool_folders: [/opt/rocm/bin]
 listings:

@@ -13,6 +13,10 @@ arch_example: ascend910b1
 arch_pattern: 'dav-\w+|(?P<family>[Aa]scend\d+[\w-]*)'
 archs:
   '^(?:Ascend)?(910B\d|310P\d)$': 'ascend\1'
+arch_env:
+  SOC_VERSION: {'[Aa]scend\d.*': "{arch}"}
+runtime_libraries: [libascendcl.so*, libacl_*.so*, libascend_hal.so*, libnnopbase.so*, libopapi*.so*, libatb.so*,
+                    libhccl.so*, libtorch_npu.so]
 
 tool_folders: [/usr/local/bin, /usr/local/sbin]
 id: "{pci}-chip{chip}" # chips of one board can share an address

@@ -13,6 +13,9 @@ arch_pattern: '(?P<family>m?tp_\d+)'
 archs:
   'MLU370': mtp_372
   'MLU590': mtp_592
+arch_env:
+  TORCH_BANG_ARCH_LIST: {'mtp_(\d)\d\d': '\1.0'}
+runtime_libraries: [libcnrt.so*, libcndrv.so*, libcnnl*.so*, libcncl.so*, libtorch_mlu*.so]
 
 listings:
   - command: cnmon

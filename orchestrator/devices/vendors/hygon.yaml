@@ -10,6 +10,10 @@ arch_pattern: '(?P<family>gfx[0-9a-f]{3,4})(?::\w+[+-])*'
 archs:
   'K100.AI': gfx928
   'BW1000': gfx936
+arch_env: {PYTORCH_ROCM_ARCH: "{arch}", HCC_AMDGPU_TARGET: "{arch}", HYGON_ARCH: "{arch}"}
+runtime_libraries: [libgalaxyhip.so*, libamdhip64.so*, libhsa-runtime64.so*, libhip*.so*, librocblas.so*, librccl.so*,
+                    libMIOpen.so*, libcudart.so*, libcublas*.so*, libc10_hip.so, libtorch_hip.so]
+backend_advice: PyTorch extensions often need FORCE_CUDA=1 where no card is visible, on DTK too.
 
 tool_folders: [/opt/hyhal/bin, /usr/local/hyhal/bin, /opt/dtk/bin]
 listings:

@@ -13,6 +13,7 @@ arch_example: ivcore11
 arch_pattern: '(?P<family>ivcore\d+)'
 archs:
   'BI-V100': ivcore10
+runtime_libraries: [libcuda.so*, libcudart.so*, libcublas*.so*, libcudnn*.so*, libcuinfer.so*, libixthunk.so*]
 
 tool_folders: [/usr/local/corex/bin]
 listings:

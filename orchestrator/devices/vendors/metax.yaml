@@ -12,6 +12,8 @@ arch_example: xcore1000
 arch_pattern: '(?P<family>xcore\d+)'
 archs:
   'C500$': xcore1000
+arch_env: {CUCC_TARGETS: "{arch}"}
+runtime_libraries: [libmcruntime.so*, libruntime_cu.so*, libsymbol_cu.so*, libmcblas*.so*, libmcdnn.so*, libmccl.so*]
 
 tool_folders: [/opt/mxdriver/bin, /opt/maca/bin]
 listings:

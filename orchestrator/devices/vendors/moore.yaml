@@ -14,6 +14,10 @@ archs:
   'S80$|S3000': mp_21
   'S4000': mp_22
   'S5000': mp_31
+arch_env:
+  TORCH_MUSA_ARCH_LIST: {'mp_(\d+)': '\1'}
+  MTGPU_TARGET: "{arch}"
+runtime_libraries: [libmusa.so*, libmusart.so*, libmublas*.so*, libmudnn*.so*, libmccl.so*, libmusa_python.so*]
 
 listings:
   - command: mthreads-gmi -q --json

@@ -9,6 +9,13 @@ arch_example: sm_90
 arch_pattern: '(?:sm|(?P<portable>compute))_(?P<family>\d{1,2})(?P<revision>\d)(?:(?P<exact>a)|f)?'
 archs:
   '^(\d+)\.(\d)$': 'sm_\1\2'
+arch_env:
+  CUDAARCHS: {'sm_(\w+)': '\1', 'compute_(\w+)': '\1-virtual'}
+  # PyTorch has no spelling for a family's target, such as sm_100f.
+  TORCH_CUDA_ARCH_LIST: {'sm_(\d+)(\da?)f?': '\1.\2', 'compute_(\d+)(\da?)f?': '\1.\2+PTX'}
+runtime_libraries: [libcuda.so*, libcudart.so*, libcublas*.so*, libcudnn*.so*, libcufft.so*, libcurand.so*,
+                    libcusolver.so*, libcusparse*.so*, libnccl.so*, libnvrtc.so*, libc10_cuda.so, libtorch_cuda.so]
+backend_advice: PyTorch extensions often need FORCE_CUDA=1 where no card is visible.
 
 tool_folders: [/usr/local/nvidia/bin]
 id: "{uuid}"
