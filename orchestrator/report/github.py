@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import ExitCode, UsageError
+from orchestrator.report.entry_view import EntryView, entry_views
 from orchestrator.report.github_commands import defused, send
 from orchestrator.report.headline import headline
-from orchestrator.report.platforms import Platform, platforms
 from orchestrator.report.summary import summary_markdown
-from orchestrator.report.wording import State, duration, plain, state_of
+from orchestrator.report.wording import ShownStatus, duration, plain, shown_status
 from orchestrator.results import logs
 from orchestrator.results.cases import BROKEN
 from orchestrator.results.record import Phase
@@ -27,10 +27,10 @@ _ANNOTATED_TESTS = 10
 
 
 def announce(stored: StoredRun) -> None:
-    rows = platforms(stored.run)
+    rows = entry_views(stored.run)
     for row in rows:
         # A merged entry's own job has shown its logs.
-        if row.entry.phases and (stored.run.purpose != "merge" or row.state.tone == "bad"):
+        if row.entry.phases and (stored.run.purpose != "merge" or row.status.tone == "bad"):
             _group(stored, row)
     _annotate(stored, rows)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -48,14 +48,14 @@ def fitted_summary(stored: StoredRun, room_bytes: int) -> bytes:
         return whole
     if room_bytes < len(_CUT_NOTICE):
         return b""
-    run, urgency = stored.run, list(State)
-    worst_first = sorted(run.entries, key=lambda entry: (urgency.index(state_of(run, entry)), not entry.incomplete))
+    run, urgency = stored.run, list(ShownStatus)
+    worst_first = sorted(run.entries, key=lambda entry: (urgency.index(shown_status(run, entry)), not entry.incomplete))
     text = f"\n{summary_markdown(StoredRun(stored.folder, replace(run, entries=worst_first)))}".encode()
     return text[: text.rfind(b"\n", 0, room_bytes - len(_CUT_NOTICE)) + 1] + _CUT_NOTICE
 
 
-def _group(stored: StoredRun, row: Platform) -> None:
-    send("group", f"{row.state.symbol} {row.name}: {row.state.label}")
+def _group(stored: StoredRun, row: EntryView) -> None:
+    send("group", f"{row.status.symbol} {row.name}: {row.status.label}")
     for phase in row.entry.phases:
         ending = "reused" if phase.reused else duration(phase.seconds) if phase.ok else row.phase_ending
         lines = [f"--- {phase.name} ({ending})", *_log_tail(stored, phase)]
@@ -76,19 +76,21 @@ def _log_tail(stored: StoredRun, phase: Phase) -> list[str]:
     return [f"(the start is in {phase.log})", *lines[1:]] if skipped else lines
 
 
-def _annotate(stored: StoredRun, rows: list[Platform]) -> None:
-    bad = [row for row in rows if row.state.tone == "bad" or row.state is State.CANCELLED or row.entry.incomplete]
-    bad.sort(key=lambda row: list(State).index(row.state))
+def _annotate(stored: StoredRun, rows: list[EntryView]) -> None:
+    bad = [
+        row for row in rows if row.status.tone == "bad" or row.status is ShownStatus.CANCELLED or row.entry.incomplete
+    ]
+    bad.sort(key=lambda row: list(ShownStatus).index(row.status))
     shown = bad if len(bad) <= ANNOTATION_LIMIT else bad[: ANNOTATION_LIMIT - 1]
     for row in shown:
-        send("error", _explanation(stored, row), title=f"{row.name}: {row.state.label}")
+        send("error", _explanation(stored, row), title=f"{row.name}: {row.status.label}")
     if rest := [row.name for row in bad[len(shown) :]]:
         send("error", ", ".join(rest)[:_ANNOTATION_CHARACTERS], title=f"{len(rest):,} more entries")
     if not bad and stored.run.exit_code not in (None, ExitCode.OK):
         send("error", headline(stored.run), title=f"samebuild exits with {stored.run.exit_code}")
 
 
-def _explanation(stored: StoredRun, row: Platform) -> str:
+def _explanation(stored: StoredRun, row: EntryView) -> str:
     entry = row.entry
     broken = [label for label, outcome in stored.cases(entry).worst_by_label().items() if outcome in BROKEN]
     lines = [entry.reason or "; ".join(entry.notes)]

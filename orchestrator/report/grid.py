@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from itertools import count, repeat
 from typing import Any
 
+from orchestrator.report.entry_view import EntryView
 from orchestrator.report.groups import Group
-from orchestrator.report.platforms import Platform
 from orchestrator.results.cases import CaseColumns
 
 TEXT_BUDGET_CHARACTERS = 3_000_000
@@ -35,7 +35,7 @@ class _Texts:
 
 
 def grid_data(
-    platforms: Sequence[Platform], cases: Mapping[str, CaseColumns], groups: Mapping[str, Group]
+    platforms: Sequence[EntryView], cases: Mapping[str, CaseColumns], groups: Mapping[str, Group]
 ) -> dict[str, Any]:
     """A row for each test and a column for each platform with results. `groups` are those that links can select."""
     tested = [platform for platform in platforms if cases[platform.name].names]

@@ -3,17 +3,21 @@
 from collections import Counter
 
 from orchestrator.errors import ExitCode
-from orchestrator.report.wording import State, duration, percent, state_of
+from orchestrator.report.wording import ShownStatus, duration, percent, shown_status
 from orchestrator.results.record import Run, Status
 
 
 def headline(run: Run) -> str:
     """Pass rate, wall time, total time, longest entry, cache hits and GPU time."""
-    states = Counter(state_of(run, entry) for entry in run.entries)
-    others = [f"{states[state]} {state.label}" for state in State if states[state] and state is not State.PASSED]
+    statuses = Counter(shown_status(run, entry) for entry in run.entries)
+    others = [
+        f"{statuses[status]} {status.label}"
+        for status in ShownStatus
+        if statuses[status] and status is not ShownStatus.PASSED
+    ]
     passed, wanted = _passed_of_wanted(run)
     rate = f"{passed} of {wanted} passed ({percent(passed, wanted)})" if wanted else "nothing ran"
-    if states[State.BUILT] and not passed and run.outcome() is ExitCode.OK:
+    if statuses[ShownStatus.BUILT] and not passed and run.outcome() is ExitCode.OK:
         rate = "nothing tested"
     stopped = ["interrupted"] if run.interrupted else [] if run.finished else ["unfinished"]
     rest = [f"{name} {value}" for name, value in figures(run).items() if name != "pass rate"]
@@ -38,5 +42,5 @@ def figures(run: Run) -> dict[str, str]:
 
 
 def _passed_of_wanted(run: Run) -> tuple[int, int]:
-    states = [state_of(run, entry) for entry in run.entries]
-    return states.count(State.PASSED), len(states) - states.count(State.NOT_AFFECTED)
+    statuses = [shown_status(run, entry) for entry in run.entries]
+    return statuses.count(ShownStatus.PASSED), len(statuses) - statuses.count(ShownStatus.NOT_AFFECTED)

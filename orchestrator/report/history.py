@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from orchestrator.errors import UsageError
 from orchestrator.folders import key_of, read_cached, write_cached
-from orchestrator.report.platforms import Platform, platforms
+from orchestrator.report.entry_view import EntryView, entry_views
 from orchestrator.report.wording import counts_text, run_warning
 from orchestrator.results.changes import build_finished
 from orchestrator.results.record import EntryResult, Run
@@ -48,7 +48,7 @@ class Night(TypedDict):
     entries: dict[str, Showing]
 
 
-def recent_nights(reports: Path) -> list[Night]:
+def recent_runs(reports: Path) -> list[Night]:
     """The newest runs that a user asked for, oldest first. Runs that cannot be opened are left out."""
     cached = read_cached(reports / CACHE_FILE) or {}
     current: dict[str, Night | None] = {}
@@ -82,7 +82,7 @@ def _read_night(folder: Path) -> Night | None:
         matrix=run.matrix,
         commit=run.source.commit[:8] + "+" * run.source.dirty if run.source and run.source.commit else "",
         complete=not run_warning(run),
-        entries={platform.name: _showing(run, platform) for platform in platforms(run)},
+        entries={platform.name: _showing(run, platform) for platform in entry_views(run)},
     )
 
 
@@ -94,7 +94,7 @@ def _hashes(entry: EntryResult) -> dict[str, str]:
     return {"(all artifacts)": key_of(hashes)}
 
 
-def _showing(run: Run, platform: Platform) -> Showing:
+def _showing(run: Run, platform: EntryView) -> Showing:
     entry, change, tests = platform.entry, platform.change, platform.test_changes
     differences = change.differences if change else []
     added = set(tests.added)
@@ -102,7 +102,7 @@ def _showing(run: Run, platform: Platform) -> Showing:
     flipped = [] if run.against else [test for test in [*tests.broke, *tests.fixed] if test not in added]
     toolchain = [f"{d.name}: {d.old or 'none'} → {d.new or 'none'}" for d in platform.toolchain_changes]
     return Showing(
-        state=platform.state.name,
+        state=platform.status.name,
         tests=counts_text(entry.tests),
         tests_passed=entry.tests.passed,
         seconds=round(entry.seconds, 1),

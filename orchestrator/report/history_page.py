@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.report.history import Night, Showing
 from orchestrator.report.rendering import render
-from orchestrator.report.wording import State, duration, moment
+from orchestrator.report.wording import ShownStatus, duration, moment
 
 FLIPS_OF_AN_UNSTABLE_TEST = 3
 """Two are a break and its fix."""
@@ -52,7 +52,7 @@ def history_page(nights: list[Night]) -> str:
         changed={(change.night["id"], change.platform) for change in changes},
         artifact_changes=changes[::-1],
         unstable=unstable_tests(nights),
-        states={state.name: state for state in State},
+        states={state.name: state for state in ShownStatus},
         listed_rows=LISTED_ROWS,
     )
 

@@ -8,18 +8,18 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from html import escape
 
-from orchestrator.report.platforms import Platform, platforms
-from orchestrator.report.wording import State, moment, plain, run_warning
+from orchestrator.report.entry_view import EntryView, entry_views
+from orchestrator.report.wording import ShownStatus, moment, plain, run_warning
 from orchestrator.results.cases import LETTERS, Case, CaseColumns, Outcome
 from orchestrator.results.record import Run
 
 _TAGS = {"s": "skipped", "f": "failure", "e": "error"}
-_STATE_OUTCOMES = {
-    State.PASSED: Outcome.PASSED,
-    State.FAILED: Outcome.FAILED,
-    State.ERROR: Outcome.ERRORED,
-    State.CANCELLED: Outcome.ERRORED,
-    State.NO_RESULT: Outcome.ERRORED,
+_STATUS_OUTCOMES = {
+    ShownStatus.PASSED: Outcome.PASSED,
+    ShownStatus.FAILED: Outcome.FAILED,
+    ShownStatus.ERROR: Outcome.ERRORED,
+    ShownStatus.CANCELLED: Outcome.ERRORED,
+    ShownStatus.NO_RESULT: Outcome.ERRORED,
 }
 
 
@@ -28,11 +28,11 @@ def merged_junit(run: Run, cases: Mapping[str, CaseColumns]) -> str:
     quote = cache(_attribute)  # platforms share their test names
     parts: list[str] = []
     totals: Counter[str] = Counter()
-    for platform in platforms(run):
-        entry = platform.entry
-        columns = _excusing_known_failure(platform, cases[entry.name])
-        if not _tests_tell_all(platform, columns):
-            columns = _with_case(columns, _own_case(platform))
+    for view in entry_views(run):
+        entry = view.entry
+        columns = _excusing_known_failure(view, cases[entry.name])
+        if not _tests_tell_all(view, columns):
+            columns = _with_case(columns, _own_case(view))
         counts = Counter({letter: columns.outcomes.count(letter) for letter in LETTERS.values()})
         totals += counts
         started = moment(entry.started_at or run.started_at, "%Y-%m-%dT%H:%M:%S")
@@ -52,34 +52,34 @@ def merged_junit(run: Run, cases: Mapping[str, CaseColumns]) -> str:
     return "".join(['<?xml version="1.0" encoding="utf-8"?>\n', head, *parts, "</testsuites>\n"])
 
 
-def _tests_tell_all(platform: Platform, columns: CaseColumns) -> bool:
+def _tests_tell_all(view: EntryView, columns: CaseColumns) -> bool:
     """Whether the entry passed with tests, or failed in no way but by tests that say so."""
-    if platform.state is State.PASSED:
+    if view.status is ShownStatus.PASSED:
         return bool(columns.names)
     broken_suites = {columns.suites[position] for position in columns.where("fe")}
-    broken_suites |= {suite.name for suite in platform.entry.suites if suite.tests.failed or suite.tests.errored}
+    broken_suites |= {suite.name for suite in view.entry.suites if suite.tests.failed or suite.tests.errored}
     broken_phases = {f"test:{suite}" if suite else "test" for suite in broken_suites}
     return (
-        platform.state is State.FAILED
+        view.status is ShownStatus.FAILED
         and bool(columns.where("fe"))
-        and all(check.passed for check in platform.entry.checks)
-        and all(suite.ok or suite.name in broken_suites for suite in platform.entry.suites)
-        and all(phase.name in broken_phases for phase in platform.failed_phases)
+        and all(check.passed for check in view.entry.checks)
+        and all(suite.ok or suite.name in broken_suites for suite in view.entry.suites)
+        and all(phase.name in broken_phases for phase in view.failed_phases)
     )
 
 
-def _own_case(platform: Platform) -> Case:
-    entry, state = platform.entry, platform.state
-    output = [line for phase in platform.failed_phases for line in phase.first_errors]
+def _own_case(view: EntryView) -> Case:
+    entry, status = view.entry, view.status
+    output = [line for phase in view.failed_phases for line in phase.first_errors]
     output += [f"{check.name} of {check.artifact}: {check.found}" for check in entry.checks if not check.passed]
-    name = platform.failed_phases[0].name if platform.failed_phases else "entry"
-    message = f"{state.label}: {entry.reason}" if entry.reason else state.label
-    return Case("", name, _STATE_OUTCOMES.get(state, Outcome.SKIPPED), 0.0, message, "\n".join(output))
+    name = view.failed_phases[0].name if view.failed_phases else "entry"
+    message = f"{status.label}: {entry.reason}" if entry.reason else status.label
+    return Case("", name, _STATUS_OUTCOMES.get(status, Outcome.SKIPPED), 0.0, message, "\n".join(output))
 
 
-def _excusing_known_failure(platform: Platform, columns: CaseColumns) -> CaseColumns:
+def _excusing_known_failure(view: EntryView, columns: CaseColumns) -> CaseColumns:
     """As pytest writes an expected failure, so that a CI service agrees with the exit code."""
-    if platform.state is not State.KNOWN_FAILURE:
+    if view.status is not ShownStatus.KNOWN_FAILURE:
         return columns
     messages = list(columns.messages)
     for position in columns.where("fe"):

@@ -10,7 +10,7 @@ import click
 
 from orchestrator.report.comparison_text import printable
 from orchestrator.report.terminal import styled
-from orchestrator.report.wording import State, counts_text, duration
+from orchestrator.report.wording import ShownStatus, counts_text, duration
 from orchestrator.results.logs import plain
 from orchestrator.results.record import EntryResult
 from orchestrator.run.job import Observer
@@ -29,7 +29,7 @@ def progress_display(*, verbose: bool = False) -> Observer:
 
 def _ending(result: EntryResult) -> str:
     detail = counts_text(result.tests) if result.reason is None else result.reason.partition("\n")[0]
-    return f"{styled(State[result.status.name])} in {duration(result.seconds)}: {printable(detail)}"
+    return f"{styled(ShownStatus[result.status.name])} in {duration(result.seconds)}: {printable(detail)}"
 
 
 class PlainLines(Observer):

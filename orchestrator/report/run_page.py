@@ -7,13 +7,13 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from orchestrator.artifacts.verdicts import Verdict
+from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_counts
 from orchestrator.report.grid import embed, grid_data
 from orchestrator.report.groups import failure_groups, skip_groups
 from orchestrator.report.headline import figures
-from orchestrator.report.platforms import Platform, baseline_name, news_counts, platforms
 from orchestrator.report.rendering import render
 from orchestrator.report.timeline import timeline
-from orchestrator.report.wording import State, counted, run_warning
+from orchestrator.report.wording import ShownStatus, counted, run_warning
 from orchestrator.results.cases import CaseColumns
 from orchestrator.results.record import Run
 
@@ -21,7 +21,7 @@ SHOWN_GROUPS = 40
 _NAMED_PLATFORMS = 4
 
 
-class Answer(NamedTuple):
+class Tile(NamedTuple):
     """To one of the three questions that a reader opens the page with."""
 
     tone: str
@@ -31,7 +31,7 @@ class Answer(NamedTuple):
 
 def run_page(run: Run, cases: Mapping[str, CaseColumns]) -> str:
     """`cases` holds each entry's by its name."""
-    rows = sorted(platforms(run), key=lambda platform: list(State).index(platform.state))
+    rows = sorted(entry_views(run), key=lambda platform: list(ShownStatus).index(platform.status))
     failures, skips = failure_groups(cases), skip_groups(cases)
     shown_groups = {
         f"{kind}-{number}": group
@@ -59,34 +59,38 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns]) -> str:
     )
 
 
-def _health(run: Run, rows: list[Platform]) -> Answer:
-    states = Counter(platform.state for platform in rows)
-    wanted = len(rows) - states[State.NOT_AFFECTED]
-    if broken := [platform for platform in rows if platform.state.tone == "bad"]:
-        return Answer("bad", f"{len(broken)} of {wanted} broken", _names(broken))
-    rest = ", ".join(f"{number} {state.label}" for state, number in states.items() if state is not State.PASSED)
+def _health(run: Run, rows: list[EntryView]) -> Tile:
+    states = Counter(platform.status for platform in rows)
+    wanted = len(rows) - states[ShownStatus.NOT_AFFECTED]
+    if broken := [platform for platform in rows if platform.status.tone == "bad"]:
+        return Tile("bad", f"{len(broken)} of {wanted} broken", _names(broken))
+    rest = ", ".join(f"{number} {state.label}" for state, number in states.items() if state is not ShownStatus.PASSED)
     if run_warning(run):
-        return Answer("warn", "Interrupted" if run.interrupted else "Unfinished", rest)
+        return Tile("warn", "Interrupted" if run.interrupted else "Unfinished", rest)
     if not wanted:
-        return Answer("idle", "Nothing ran", rest)
+        return Tile("idle", "Nothing ran", rest)
     if run.outcome():
-        return Answer("warn", f"Incomplete: {states[State.PASSED]} of {wanted} passed", rest)
-    if states[State.PASSED] == wanted:
-        return Answer("good", f"{wanted} of {wanted} passed", rest or _names(rows))
-    if states[State.BUILT] and not any(platform.entry.tests.total for platform in rows) and not states[State.PASSED]:
-        return Answer("info", f"{states[State.BUILT]} of {wanted} built, none tested", rest)
-    if not states[State.KNOWN_FAILURE]:
-        return Answer("info", "None broken", f"{states[State.PASSED]} passed, {rest}")
-    return Answer("info", f"{states[State.PASSED]} of {wanted} passed", rest)
+        return Tile("warn", f"Incomplete: {states[ShownStatus.PASSED]} of {wanted} passed", rest)
+    if states[ShownStatus.PASSED] == wanted:
+        return Tile("good", f"{wanted} of {wanted} passed", rest or _names(rows))
+    if (
+        states[ShownStatus.BUILT]
+        and not any(platform.entry.tests.total for platform in rows)
+        and not states[ShownStatus.PASSED]
+    ):
+        return Tile("info", f"{states[ShownStatus.BUILT]} of {wanted} built, none tested", rest)
+    if not states[ShownStatus.KNOWN_FAILURE]:
+        return Tile("info", "None broken", f"{states[ShownStatus.PASSED]} passed, {rest}")
+    return Tile("info", f"{states[ShownStatus.PASSED]} of {wanted} passed", rest)
 
 
-def _news(rows: list[Platform]) -> Answer:
+def _news(rows: list[EntryView]) -> Tile:
     if not any(platform.change and platform.change.baseline_status for platform in rows):
-        return Answer("idle", "No earlier run", "The next run is compared with this one")
+        return Tile("idle", "No earlier run", "The next run is compared with this one")
     changes = [platform.test_changes for platform in rows]
     counts = news_counts(changes)
     moved = [platform for platform in rows if platform.was]
-    broken = [platform for platform in moved if platform.state.tone == "bad"]
+    broken = [platform for platform in moved if platform.status.tone == "bad"]
     if broken:
         counts.insert(int(any(change.broke for change in changes)), f"{counted(len(broken), 'platform')} newly broken")
     elif moved:
@@ -94,15 +98,15 @@ def _news(rows: list[Platform]) -> Answer:
     if added := sum(len(change.added) for change in changes):
         counts.append(f"{counted(added, 'test')} added")
     if not counts:
-        return Answer("idle", "No result changed")
+        return Tile("idle", "No result changed")
     worse = broken or any(change.broke for change in changes)
-    return Answer("bad" if worse else "info", counts[0], ", ".join(counts[1:]))
+    return Tile("bad" if worse else "info", counts[0], ", ".join(counts[1:]))
 
 
-def _binaries(rows: list[Platform]) -> Answer:
+def _binaries(rows: list[EntryView]) -> Tile:
     identical, stamps, different = ([row for row in rows if row.verdict is verdict] for verdict in Verdict)
     # A platform that broke before it had artifacts might have changed them.
-    missed = [row for row in rows if not row.verdict and (row.entry.artifacts or row.state.tone in ("bad", "warn"))]
+    missed = [row for row in rows if not row.verdict and (row.entry.artifacts or row.status.tone in ("bad", "warn"))]
     tallies = [
         f"{len(group)} {words}" if group else ""
         for group, words in ((stamps, "stamps-only"), (identical, "identical"), (missed, "not compared"))
@@ -113,13 +117,13 @@ def _binaries(rows: list[Platform]) -> Answer:
     ):
         if group:
             where, names = (group[0].name, "") if len(group) == 1 else (f"{len(group)} platforms", _names(group))
-            return Answer(tone, f"{words} on {where}", " · ".join(filter(None, [names, *others])))
+            return Tile(tone, f"{words} on {where}", " · ".join(filter(None, [names, *others])))
     if identical:
-        return Answer("idle" if missed else "good", f"Identical on {counted(len(identical), 'platform')}", tallies[2])
+        return Tile("idle" if missed else "good", f"Identical on {counted(len(identical), 'platform')}", tallies[2])
     reasons = [row.why_no_verdict for row in rows if row.why_no_verdict]
-    return Answer("idle", "Not compared", reasons[0].capitalize() if reasons else "No artifacts")
+    return Tile("idle", "Not compared", reasons[0].capitalize() if reasons else "No artifacts")
 
 
-def _names(rows: list[Platform]) -> str:
+def _names(rows: list[EntryView]) -> str:
     more = f" and {len(rows) - _NAMED_PLATFORMS} more" if len(rows) > _NAMED_PLATFORMS else ""
     return ", ".join(platform.name for platform in rows[:_NAMED_PLATFORMS]) + more

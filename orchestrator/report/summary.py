@@ -2,9 +2,9 @@
 
 import re
 
+from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_counts
 from orchestrator.report.headline import headline
-from orchestrator.report.platforms import Platform, baseline_name, news_counts, platforms
-from orchestrator.report.wording import State, counts_text, plain, run_warning
+from orchestrator.report.wording import ShownStatus, counts_text, plain, run_warning
 from orchestrator.results.record import Evidence
 from orchestrator.results.runs import StoredRun
 
@@ -17,12 +17,12 @@ _REFERENCE = re.compile(r"(@(?=\w)|#(?=\d))")
 
 def summary_markdown(stored: StoredRun) -> str:
     run = stored.run
-    rows = platforms(run)
+    rows = entry_views(run)
     lines = [f"**{_text(headline(run))}**", ""]
     if warning := run_warning(run):
         lines += [f"> {warning}", ""]
     lines += ["| Platform | Result | Affected | Build | Tests | Bytes | Notes |", "| --- " * 7 + "|"]
-    lines += [f"| {' | '.join(_cells(platform))} |" for platform in rows]
+    lines += [f"| {' | '.join(_cells(view))} |" for view in rows]
     lines += _new_failures(rows)
     origin = f"Run {run.id}"
     if run.source and run.source.commit:
@@ -32,11 +32,11 @@ def summary_markdown(stored: StoredRun) -> str:
     return "\n".join([*lines, "", f"{_text(origin)}.", ""])
 
 
-def _new_failures(rows: list[Platform]) -> list[str]:
+def _new_failures(rows: list[EntryView]) -> list[str]:
     places: dict[str, list[str]] = {}
-    for platform in rows:
-        for test in platform.test_changes.broke:
-            places.setdefault(test, []).append(platform.name)
+    for view in rows:
+        for test in view.test_changes.broke:
+            places.setdefault(test, []).append(view.name)
     # The mark in front keeps a name such as "1. x" or "# x" from starting a list or a heading.
     lines = [f"- ✕ {_text(test)} on {_text(', '.join(places[test]))}" for test in list(places)[:LISTED_TESTS]]
     if len(places) > LISTED_TESTS:
@@ -44,41 +44,41 @@ def _new_failures(rows: list[Platform]) -> list[str]:
     return ["", "New failures:", "", *lines] if lines else []
 
 
-def _cells(platform: Platform) -> list[str]:
-    entry, state = platform.entry, platform.state
-    result = f"{state.symbol} {state.label}"
-    notes = [entry.reason, *news_counts([platform.test_changes]), *platform.remarks]
-    if platform.toolchain or platform.on_host:
-        notes.append(f"{platform.toolchain} (host toolchain)" if platform.on_host else platform.toolchain)
-    verdict = platform.verdict or ("not compared" if entry.artifacts else "")
+def _cells(view: EntryView) -> list[str]:
+    entry, status = view.entry, view.status
+    result = f"{status.symbol} {status.label}"
+    notes = [entry.reason, *news_counts([view.test_changes]), *view.remarks]
+    if view.toolchain or view.on_host:
+        notes.append(f"{view.toolchain} (host toolchain)" if view.on_host else view.toolchain)
+    verdict = view.verdict or ("not compared" if entry.artifacts else "")
     return [
         _text(entry.name),
-        f"**{result}**" if state.tone == "bad" else result,
+        f"**{result}**" if status.tone == "bad" else result,
         "–" if entry.affected is None else "yes" if entry.affected else "no",
-        _build(platform),
-        _tests(platform),
-        _text(f"{verdict}: {', '.join(platform.causes)}" if platform.causes else verdict) or "–",
+        _build(view),
+        _tests(view),
+        _text(f"{verdict}: {', '.join(view.causes)}" if view.causes else verdict) or "–",
         _text("; ".join(filter(None, notes))),
     ]
 
 
-def _build(platform: Platform) -> str:
-    entry = platform.entry
-    if stopped := [phase for phase in platform.failed_phases if phase.name.partition(":")[0] != "test"]:
-        return f"{_text(stopped[0].name)} {platform.phase_ending}"
+def _build(view: EntryView) -> str:
+    entry = view.entry
+    if stopped := [phase for phase in view.failed_phases if phase.name.partition(":")[0] != "test"]:
+        return f"{_text(stopped[0].name)} {view.phase_ending}"
     if any(not check.passed for check in entry.checks):
         return "check failed"
     if entry.evidence is Evidence.NONE:
         return "–"
-    reached = platform.evidence if entry.evidence in (Evidence.INSTALLED, Evidence.LOADED) else "built"
+    reached = view.evidence if entry.evidence in (Evidence.INSTALLED, Evidence.LOADED) else "built"
     return reached + " (reused)" * entry.build_reused
 
 
-def _tests(platform: Platform) -> str:
-    entry = platform.entry
+def _tests(view: EntryView) -> str:
+    entry = view.entry
     if entry.tests.total:
         return counts_text(entry.tests) + " (on device)" * (entry.evidence is Evidence.TESTED_ON_DEVICE)
-    if platform.state is State.PASSED:
+    if view.status is ShownStatus.PASSED:
         return "exit code 0"
     return "no results" if entry.suites else "not run"
 

@@ -9,9 +9,9 @@ import click
 
 from orchestrator.report.columns import table
 from orchestrator.report.comparison_text import format_comparison, printable
+from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_counts
 from orchestrator.report.headline import headline
-from orchestrator.report.platforms import Platform, baseline_name, news_counts, platforms
-from orchestrator.report.wording import State, counts_text, duration
+from orchestrator.report.wording import ShownStatus, counts_text, duration
 from orchestrator.results.record import Artifact, Difference, TestChanges
 from orchestrator.results.runs import StoredRun
 
@@ -19,8 +19,8 @@ COLOURS = {"good": "green", "bad": "red", "warn": "yellow", "info": "cyan", "idl
 _SHOWN = 8
 
 
-def styled(state: State) -> str:
-    return click.style(f"{state.symbol} {state.label}", fg=COLOURS[state.tone])
+def styled(status: ShownStatus) -> str:
+    return click.style(f"{status.symbol} {status.label}", fg=COLOURS[status.tone])
 
 
 def short_path(path: Path) -> str:
@@ -30,8 +30,8 @@ def short_path(path: Path) -> str:
 def format_run(stored: StoredRun) -> str:
     """With colours, which `click.echo` drops where there is no terminal."""
     run = stored.run
-    rows = platforms(run)
-    blocks = ["\n".join(_failure(stored, row)) for row in rows if row.state in (State.FAILED, State.ERROR)]
+    rows = entry_views(run)
+    blocks = ["\n".join(_failure(stored, row)) for row in rows if row.status in (ShownStatus.FAILED, ShownStatus.ERROR)]
     if run.against:
         blocks += ["\n".join(_change(row, run.against)) for row in rows if row.change and row.has_news]
     header = (
@@ -58,12 +58,12 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
 
 
-def _cells(row: Platform) -> list[str]:
+def _cells(row: EntryView) -> list[str]:
     entry = row.entry
     built = any(phase.name in ("build", "install", "load") for phase in entry.phases)
     return [
         printable(entry.name),
-        styled(row.state),
+        styled(row.status),
         counts_text(entry.tests),
         ("reused" if entry.build_reused else "new" if built else "") + " (host toolchain)" * (built and row.on_host),
         duration(entry.seconds) if entry.phases else "",
@@ -80,10 +80,10 @@ def _md5(artifacts: Sequence[Artifact]) -> str:
     return f"{hashlib.md5(listing, usedforsecurity=False).hexdigest()[:12]} ({len(artifacts)} files)"
 
 
-def _notes(row: Platform) -> list[str]:
+def _notes(row: EntryView) -> list[str]:
     entry = row.entry
     notes = list(entry.notes)
-    if entry.reason and row.state not in (State.FAILED, State.ERROR, State.NOT_AFFECTED):
+    if entry.reason and row.status not in (ShownStatus.FAILED, ShownStatus.ERROR, ShownStatus.NOT_AFFECTED):
         notes.insert(0, entry.reason)
     if entry.rebuilt_because and entry.rebuilt_because.endswith("changed"):
         notes.append(f"built anew because {entry.rebuilt_because}")
@@ -97,10 +97,10 @@ def _notes(row: Platform) -> list[str]:
     return notes
 
 
-def _failure(stored: StoredRun, row: Platform) -> Iterator[str]:
+def _failure(stored: StoredRun, row: EntryView) -> Iterator[str]:
     entry = row.entry
     first, *rest = (entry.reason or "").split("\n")
-    yield f"{styled(row.state)} {click.style(printable(entry.name), bold=True)}: {printable(first)}"
+    yield f"{styled(row.status)} {click.style(printable(entry.name), bold=True)}: {printable(first)}"
     yield from (f"    {printable(line)}" for line in rest)
     for phase in row.failed_phases[:2]:
         yield from (f"    {printable(line.expandtabs())}" for line in phase.first_errors)
@@ -111,7 +111,7 @@ def _failure(stored: StoredRun, row: Platform) -> Iterator[str]:
         yield f"  to repeat it: {printable(entry.repeat_command)}"
 
 
-def _change(row: Platform, against: str) -> Iterator[str]:
+def _change(row: EntryView, against: str) -> Iterator[str]:
     assert row.change
     was = f" (was {row.was.label})" if row.was else ""
     yield click.style(printable(f"{row.name} against {against}{was}"), bold=True)

@@ -20,7 +20,7 @@ EVIDENCE = {
 VERDICT_SYMBOLS = {Verdict.IDENTICAL: "=", Verdict.STAMPS_ONLY: "≈", Verdict.DIFFERENT: "≠"}
 
 
-class State(Enum):
+class ShownStatus(Enum):
     """An entry's status as a reader sees it, the most urgent first. Each has a symbol, so colour is never needed."""
 
     FAILED = "failed", "✕", "bad"
@@ -39,12 +39,12 @@ class State(Enum):
         self.tone = tone
 
 
-def state_of(run: Run, entry: EntryResult) -> State:
+def shown_status(run: Run, entry: EntryResult) -> ShownStatus:
     if entry.status is Status.SKIPPED and entry.affected is False:
-        return State.NOT_AFFECTED
+        return ShownStatus.NOT_AFFECTED
     if entry.status is Status.CANCELLED and not run.finished and not run.interrupted:
-        return State.NO_RESULT
-    return State[entry.status.name]
+        return ShownStatus.NO_RESULT
+    return ShownStatus[entry.status.name]
 
 
 def run_warning(run: Run) -> str | None:

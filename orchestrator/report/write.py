@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.folders import write_atomically
 from orchestrator.report.checksums import checksum_lines
-from orchestrator.report.history import recent_nights
+from orchestrator.report.history import recent_runs
 from orchestrator.report.history_page import history_page
 from orchestrator.report.merged_junit import merged_junit
 from orchestrator.report.provenance import statement
@@ -32,4 +32,4 @@ def write_reports(stored: StoredRun) -> None:
 
 
 def write_history(reports: Path) -> None:
-    write_atomically(reports / PAGE_FILE, history_page(recent_nights(reports)))
+    write_atomically(reports / PAGE_FILE, history_page(recent_runs(reports)))

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from orchestrator.artifacts.verdicts import ArtifactComparison, Verdict
 from orchestrator.report.comparison_text import with_repeats
-from orchestrator.report.wording import EVIDENCE, State, counted, state_of, uses_host_toolchain
+from orchestrator.report.wording import EVIDENCE, ShownStatus, counted, shown_status, uses_host_toolchain
 from orchestrator.results.record import Difference, EntryChange, EntryResult, Phase, Run, TestChanges
 from orchestrator.results.toolchain import describe
 
 
-class Platform(NamedTuple):
+class EntryView(NamedTuple):
     entry: EntryResult
-    state: State
+    status: ShownStatus
     change: EntryChange | None
 
     @property
@@ -37,11 +37,11 @@ class Platform(NamedTuple):
     @property
     def phase_ending(self) -> str:
         """The word for a phase of this entry that did not end well."""
-        return "cancelled" if self.state in (State.CANCELLED, State.NO_RESULT) else "failed"
+        return "cancelled" if self.status in (ShownStatus.CANCELLED, ShownStatus.NO_RESULT) else "failed"
 
     @property
     def broke_outside_tests(self) -> bool:
-        return self.state.tone == "bad" and not (self.entry.tests.failed or self.entry.tests.errored)
+        return self.status.tone == "bad" and not (self.entry.tests.failed or self.entry.tests.errored)
 
     @property
     def toolchain_changes(self) -> list[Difference]:
@@ -81,12 +81,12 @@ class Platform(NamedTuple):
         return self.change.tests if self.change else TestChanges()
 
     @property
-    def was(self) -> State | None:
+    def was(self) -> ShownStatus | None:
         """The baseline's state, if this entry ran and ended otherwise."""
         before = self.change.baseline_status if self.change else None
-        if before is None or before is self.entry.status or self.state is State.NOT_AFFECTED:
+        if before is None or before is self.entry.status or self.status is ShownStatus.NOT_AFFECTED:
             return None
-        return State[before.name]
+        return ShownStatus[before.name]
 
     @property
     def has_news(self) -> bool:
@@ -99,10 +99,10 @@ class Platform(NamedTuple):
         return [counted(unstable, "unstable test"), *self.entry.notes] if unstable else self.entry.notes
 
 
-def platforms(run: Run) -> list[Platform]:
+def entry_views(run: Run) -> list[EntryView]:
     """In the matrix's order."""
     changes = {change.entry: change for change in run.changes}
-    return [Platform(entry, state_of(run, entry), changes.get(entry.name)) for entry in run.entries]
+    return [EntryView(entry, shown_status(run, entry), changes.get(entry.name)) for entry in run.entries]
 
 
 def news_counts(changes: list[TestChanges]) -> list[str]:
