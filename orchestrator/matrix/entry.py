@@ -123,7 +123,7 @@ class ExtraSource(Settings):
     path: str | None = Field(None, description="A folder, relative to the matrix.")
     git: str | None = Field(None, description="A git URL, or a repository's path relative to the matrix.")
     ref: Text = Field("HEAD", description="The branch, tag or commit of `git`.")
-    submodules: bool = Field(True, description="With `false`, the submodules of `git` are not fetched.")
+    submodules: bool = Field(True, description="With `false`, its submodules are left out, and not fetched.")
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -33,9 +33,7 @@ _MAX_MISTAKES = 100
 class TopLevel(Settings):
     source: str = Field(".", description="The folder to build, relative to this file.")
     default: Words = Field((), description="Selectors used when none is given. Without it, everything.")
-    git: bool | None = Field(
-        None, description="Whether the source's copy has a `.git`. Default: only if a script or build file uses git."
-    )
+    git: bool | None = Field(None, description="With `false`, the copies of the sources have no `.git`.")
     defaults: dict[str, Any] = Field({}, description="Any entry key. `env` is merged, and the rest is replaced.")
     entries: list[Any] = Field(min_length=1, description="What to build.")
     vendors: dict[str, dict[str, Any]] = Field({}, description="Adds a vendor, or overrides part of a built-in one.")

@@ -10,7 +10,8 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 
 # A git hook sets these for its own repository.
-_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
 
 
 def git(folder: Path, *args: str, env: Mapping[str, str] | None = None, given: bytes = b"") -> bytes:
@@ -58,6 +59,8 @@ class Revision:
     top: Path
     commit: str
     ref: str | None = None
+    prefix: str = ""
+    """The folder that is meant, with a final slash; or nothing for the whole."""
 
 
 def revision(folder: Path, ref: str) -> Revision:
@@ -79,7 +82,7 @@ def changed_since(since: Revision, until: str | None = None) -> list[Path]:
     diff = ("diff", "-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=none")
     names = paths(top, *diff, base, *([until] if until else []), "--")
     if not until:
-        names += paths(top, "ls-files", "-z", "--others", "--exclude-standard")
+        names += paths(top, *UNTRACKED)
     return [top / name for name in names]
 
 
@@ -101,29 +104,3 @@ def export(revision: Revision, target: Path) -> None:
             if not find_commit(submodule, commit):
                 raise UsageError(f"the submodule {name} lacks commit {commit[:12]}; run `git -C {name} fetch`")
             export(Revision(submodule, commit), target / name)
-
-
-def write_metadata(revision: Revision, target: Path) -> None:
-    """Write a small `.git` at `target`, in which `describe`, `log`, `status` and `ls-files` work.
-
-    It has the history's commits and tags, but only the last commit's files; and no remotes, settings or hooks, so no
-    credentials. The same commit and tags give the same bytes.
-    """
-    top, commit = revision.top, revision.commit
-    tags = git(top, "for-each-ref", f"--merged={commit}", "--format=%(objectname) %(refname)", "refs/tags")
-    objects = git(top, "rev-list", commit) + git(top, "rev-list", "--objects", "--no-walk", commit) + tags
-    ids = dict.fromkeys(row.split()[0] for row in objects.splitlines())
-    packs = target / "objects/pack"
-    packs.mkdir(parents=True)
-    (target / "refs").mkdir()
-    options = ("--quiet", "--threads=1", "--window=0", "--no-reuse-object", "--compression=1")
-    git(top, "pack-objects", *options, str(packs / "pack"), given=b"\n".join(ids) + b"\n")
-    for file in list(packs.iterdir()):
-        file.rename(file.with_stem("pack-0"))
-    (target / "HEAD").write_text(f"{commit}\n")
-    (target / "packed-refs").write_bytes(tags)
-    if len(commit) > 40:
-        (target / "config").write_text("[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n")
-    if (shallow := top / line(top, "rev-parse", "--git-path", "shallow")).exists():
-        shutil.copyfile(shallow, target / "shallow")
-    git(target, "read-tree", commit, env={"GIT_DIR": str(target)})

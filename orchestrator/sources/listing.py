@@ -5,13 +5,14 @@ import re
 import shutil
 import stat
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.folders import cache_folder
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
+from orchestrator.sources.work_tree import SUBMODULE_MODE, WorkTree, read_commit, read_work_tree
 
-_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
 _OF_NOX = r"(.*/)?(\.nox/|__pycache__/noxfile\.)"
 _OF_REPORTS = r"(\d{8}-\d{6}|latest|index\.html$|\.)"
 
@@ -42,34 +43,68 @@ def every_file(folder: Path) -> list[str]:
     return names
 
 
-def tracked_and_untracked(folder: Path) -> list[str]:
-    return git.paths(folder, *_UNTRACKED, "--cached")
-
-
 def not_ignored(folder: Path) -> list[str]:
     """For a folder outside any repository, whose `.gitignore` files still count."""
     if not shutil.which("git"):
         return every_file(folder)
     with scratch_folder() as empty:
         git.git(empty, "init", "--quiet", "--bare", "--template=")
-        return git.paths(folder, *_UNTRACKED, env={"GIT_DIR": str(empty), "GIT_WORK_TREE": str(folder)})
+        return git.paths(folder, *git.UNTRACKED, env={"GIT_DIR": str(empty), "GIT_WORK_TREE": str(folder)})
 
 
-def examine(folder: Path, names: list[str], skip: re.Pattern[str]) -> dict[str, os.stat_result]:
-    """The files, links and empty folders among `names` that exist, with the content of submodules."""
+@dataclass(frozen=True)
+class Listing:
+    found: dict[str, os.stat_result]
+    """Files, links and empty folders."""
+    trees: dict[str, WorkTree]
+    """The repositories by their place: nothing for the folder itself, or a submodule's path with a final slash."""
+    commit: str | None
+    dirty: bool
+
+
+def list_source(
+    folder: Path, reports: Sequence[Path], *, exported: git.Revision | None = None, submodules: bool = True
+) -> Listing:
+    """`exported` is the commit that the folder was written from, in which case nothing in it is ignored."""
+    skip = own_output(folder, reports)
+    trees: dict[str, WorkTree] = {}
+    found: dict[str, os.stat_result] = {}
+
+    def add(place: str, tree: WorkTree | None) -> None:
+        """A repository, or else a plain folder, and the repositories in it."""
+        if tree:
+            trees[place] = tree
+        commits = {row.name: row.id for row in tree.staged if row.mode == SUBMODULE_MODE} if tree else {}
+        names = tree.names if tree else not_ignored(folder / place)
+        for name, info in _examine(folder / place, [name for name in names if not skip.match(place + name)]).items():
+            inner = None
+            if stat.S_ISDIR(info.st_mode) and (submodules or name not in commits):
+                if not exported:
+                    inner = read_work_tree(folder / place / name) if (folder / place / name / ".git").exists() else None
+                elif tree and ((top := tree.top / tree.prefix / name) / ".git").exists():
+                    ref = "HEAD" if git.find_commit(top, "HEAD") == commits[name] else None
+                    inner = read_commit(git.Revision(top, commits[name], ref))
+            if inner:
+                add(f"{place}{name}/", inner)
+            else:
+                found[place + name] = info
+
+    add("", tree := read_commit(exported) if exported else read_work_tree(folder))
+    dirty = any(not skip.match(name) for name in (*tree.changes, *tree.untracked)) if tree and tree.commit else False
+    return Listing(found, trees, tree.commit if tree else None, dirty)
+
+
+def _examine(folder: Path, names: list[str]) -> dict[str, os.stat_result]:
+    """The files, links and folders among `names` that exist."""
     found: dict[str, os.stat_result] = {}
     links = []
     for name in names:
-        if skip.match(name):
-            continue
         name = name.rstrip("/")
         try:
             info = os.lstat(f"{folder}/{name}")
         except (FileNotFoundError, NotADirectoryError):  # tracked, but deleted
             continue
-        if stat.S_ISDIR(info.st_mode) and (folder / name / ".git").exists():
-            found |= examine(folder, [f"{name}/{inner}" for inner in tracked_and_untracked(folder / name)], skip)
-        elif stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode):
+        if stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode):
             found[name] = info
         elif stat.S_ISLNK(info.st_mode):
             found[name] = info

@@ -39,13 +39,13 @@ def _reaching(url: str) -> dict[str, str]:
     return env | {"GIT_CONFIG_COUNT": str(first + len(settings))}
 
 
-def snapshot_remote(url: str, ref: str) -> Snapshot:
+def snapshot_remote(url: str, ref: str, *, git_metadata: bool = True, submodules: bool = True) -> Snapshot:
     """Only a full commit id is served from the cache alone; a name is looked up every time.
 
     Raises UnavailableError if the repository cannot be reached or has no such ref.
     """
     shown = without_credentials(url)
-    clone = cache_folder() / "sources/clones" / key_of(shown)[:24]
+    clone = cache_folder() / "sources/clones" / key_of([shown, submodules])[:24]
     clone.mkdir(parents=True, exist_ok=True)
     env = _reaching(url)
     with FileLock(clone.with_suffix(".lock")):
@@ -58,17 +58,18 @@ def snapshot_remote(url: str, ref: str) -> Snapshot:
                 git.git(clone, "fetch", "--quiet", "origin", *_EVERYTHING, env=env)
                 commit = git.find_commit(clone, ref)
             if not commit:
-                git.git(clone, "fetch", "--quiet", "--force", "--tags", "--end-of-options", "origin", ref, env=env)
+                tags = ("--force", "--prune", "--end-of-options", "origin", ref, "+refs/tags/*:refs/tags/*")
+                git.git(clone, "fetch", "--quiet", *tags, env=env)
                 commit = git.line(clone, "rev-parse", "FETCH_HEAD^{commit}")
             git.git(clone, "checkout", "--quiet", "--force", "--detach", commit)
             git.git(clone, "clean", "--quiet", "-ffdx")
-            if (clone / ".gitmodules").exists():
+            if submodules and (clone / ".gitmodules").exists():
                 git.git(clone, "submodule", "update", "--quiet", "--init", "--recursive", "--force", env=env)
         except UsageError as error:
             raise UnavailableError(
                 Masker(urls=[url, *os.environ.values()]).text(f"cannot get {ref} of {shown}: {error}")
             ) from None
-        snapshot = take_snapshot(clone, git_metadata=None, origin=shown)
+        snapshot = take_snapshot(clone, git_metadata=git_metadata, origin=shown)
         with suppress(OSError):
             clone.touch()
     return replace(snapshot, record=replace(snapshot.record, ref=ref))

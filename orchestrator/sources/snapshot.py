@@ -6,7 +6,6 @@ Contents go into the cache once each, and a file whose size, times and inode are
 import hashlib
 import json
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,19 +18,11 @@ from orchestrator.engines.seam import File
 from orchestrator.errors import EngineError
 from orchestrator.folders import cache_folder, key_of, read_cached, write_atomically, write_cached
 from orchestrator.results.record import Source
-from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git, listing
+from orchestrator.sources.metadata import Metadata
 
 EXECUTABLE, LINK, FOLDER = "x:", "l:", "d:"
 ENTRY_VARIABLE = "MATRIX_ENTRY"
-USES_GIT = re.compile(
-    r"\bgit\W{1,6}(-C \S+ )?(describe|rev-parse|rev-list|log|show|status|ls-files|diff|tag|symbolic-ref|branch)\b"
-    r"|GIT_EXECUTABLE|setuptools[-_]scm|hatch[-_]vcs|versioneer|dynamic[-_]versioning|vcs_tag"
-)
-_BUILD_FILE = re.compile(
-    r"([^/.][^/]*/){0,2}(CMakeLists\.txt|(GNUm|M|m)akefile|meson\.build|xmake\.lua|configure(\.ac)?|pyproject\.toml"
-    r"|setup\.(py|cfg)|[^/]*\.(cmake|mk)|[^/]*(version|build)[^/]*\.(sh|py))"
-)
 # Some file systems keep times to 2 s. A file changed more recently could change again and show the same times.
 _SETTLED_NS = 2_500_000_000
 
@@ -147,72 +138,53 @@ def take_snapshot(
     folder: Path,
     *,
     reports: Sequence[Path] = (),
-    git_metadata: bool | None = False,
+    git_metadata: bool = False,
+    submodules: bool = True,
     exported: git.Revision | None = None,
     origin: str | None = None,
     fresh: bool = False,
 ) -> Snapshot:
     """Freeze a folder, leaving out what samebuild wrote to `reports`.
 
-    `git_metadata` of None adds a `.git` if a build file uses git. `exported` is the commit that the folder was written
-    from, in which case nothing in it is ignored. With `fresh`, every file is read.
+    `git_metadata` adds a `.git`. `exported` is the commit that the folder was written from, in which case nothing in
+    it is ignored. With `fresh`, every file is read.
     """
     folder = folder.resolve()
-    skip = listing.own_output(folder, reports)
-    revision, dirty = exported, False
-    if exported:
-        names = listing.every_file(folder)
-    elif (top := git.top_of(folder)) and (names := listing.tracked_and_untracked(folder)):
-        if commit := git.find_commit(top, "HEAD"):
-            revision = git.Revision(top, commit)
-            prefix = len(f"{folder}/") - len(f"{top}/")
-            changes = git.paths(folder, "status", "-z", "--porcelain", "--no-renames", "--untracked-files=all", ".")
-            dirty = any(not skip.match(row[3 + prefix :]) for row in changes)
-    else:
-        names = listing.not_ignored(folder)
+    listed = listing.list_source(folder, reports, exported=exported, submodules=submodules)
 
     store = source_store()
     index = cache_folder() / "sources/indexes" / key_of(str(folder))
     known = {} if fresh or exported else read_cached(index) or {}
     reader = _Reader(store, folder, known)
-    files = reader.read(listing.examine(folder, names, skip))
+    files = reader.read(listed.found)
     if reader.settled != known and not exported:
         write_cached(index, reader.settled)
 
-    if git_metadata is None:
-        git_metadata = any(USES_GIT.search((folder / name).read_text(errors="replace")) for name in _build_files(files))
-    with_metadata = bool(git_metadata and revision)
-    if git_metadata and revision:
-        files |= _metadata(store, revision, fresh=fresh)
+    if git_metadata:
+        files |= _metadata(store, listed, fresh=fresh)
 
     record = Source(
         digest=write_manifest(files),
         origin=origin or str(folder),
-        commit=revision.commit if revision else None,
-        ref=revision.ref if revision else None,
-        dirty=dirty,
-        git_metadata=with_metadata,
+        commit=listed.commit,
+        ref=exported.ref if exported else None,
+        dirty=listed.dirty,
+        git_metadata=git_metadata and bool(listed.trees),
     )
 
     def refill() -> None:
-        take_snapshot(folder, reports=reports, git_metadata=with_metadata, exported=exported, fresh=True)
+        take_snapshot(
+            folder, reports=reports, git_metadata=git_metadata, submodules=submodules, exported=exported, fresh=True
+        )
 
     return Snapshot(record, files, reader.reads_entry_name, store, refill)
 
 
-def _build_files(files: dict[str, str]) -> list[str]:
-    return [name for name in filter(_BUILD_FILE.fullmatch, files) if content_of(files[name])]
+def _metadata(store: Store, listed: listing.Listing, *, fresh: bool) -> dict[str, str]:
+    def take(folder: Path) -> dict[str, str]:
+        return _Reader(store, folder, {}).read({name: (folder / name).lstat() for name in listing.every_file(folder)})
 
+    def has(value: str) -> bool:
+        return value == FOLDER or store.path(value).exists()
 
-def _metadata(store: Store, revision: git.Revision, *, fresh: bool) -> dict[str, str]:
-    state = [revision.commit, git.line(revision.top, "for-each-ref", "refs/tags")]
-    state.append(git.line(revision.top, "rev-list", "--count", revision.commit))  # grows when a clone is deepened
-    index = cache_folder() / "sources/indexes" / key_of(state)
-    files: dict[str, str] | None = None if fresh else read_cached(index)
-    if files is None:
-        with scratch_folder() as folder:
-            git.write_metadata(revision, folder / "git")
-            found = {name: (folder / "git" / name).lstat() for name in listing.every_file(folder / "git")}
-            files = {f".git/{name}": value for name, value in _Reader(store, folder / "git", {}).read(found).items()}
-        write_cached(index, files)
-    return files
+    return Metadata(take, has, fresh=fresh).files(listed.trees, listed.found)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from orchestrator.matrix.load import Matrix, load_matrix
 from orchestrator.run.job import Job, Options
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
-from orchestrator.sources.snapshot import USES_GIT, Snapshot, take_snapshot
+from orchestrator.sources.snapshot import Snapshot, take_snapshot
 
 _STORED_RUNS = ("????????-??????-???", "latest", "index.html", ".store", ".history*", ".*.partial")
 
@@ -61,22 +61,22 @@ class Checkout:
     @cached_property
     def source(self) -> Snapshot:
         matrix = self._own_matrix or self.matrix
-        scripts = {
-            script
-            for entry in matrix.entries
-            for script in (*entry.scripts.values(), *(s.run for s in entry.test.values()))
-        }
-        metadata = True if matrix.git is None and any(map(USES_GIT.search, scripts)) else matrix.git
         if self.revision and self._locate(matrix.source) == matrix.source:
             raise UsageError(f"commit {self.revision.commit[:12]} has no folder {matrix.source}")
-        return self._snapshot(matrix.source, git_metadata=metadata)
+        return self._snapshot(matrix.source, git_metadata=matrix.git is not False)
 
-    def _snapshot(self, folder: Path, *, git_metadata: bool | None) -> Snapshot:
-        found = self._locate(folder)
-        exported = self.revision if found != folder.resolve() else None
-        reports = [self.reports, self.matrix.folder / "reports"]
+    def _snapshot(self, folder: Path, *, git_metadata: bool, submodules: bool = True) -> Snapshot:
+        found, exported = self._locate(folder), None
+        if self.revision and found != folder.resolve():
+            parts = folder.resolve().relative_to(self.revision.top).parts
+            exported = replace(self.revision, prefix="".join(f"{part}/" for part in parts))
         return take_snapshot(
-            found, reports=reports, git_metadata=git_metadata, exported=exported, origin=str(folder.resolve())
+            found,
+            reports=[self.reports, self.matrix.folder / "reports"],
+            git_metadata=git_metadata,
+            submodules=submodules,
+            exported=exported,
+            origin=str(folder.resolve()),
         )
 
     def _extra(self, name: str, source: ExtraSource) -> Snapshot:
@@ -90,15 +90,17 @@ class Checkout:
         return found
 
     def _fetch(self, name: str, source: ExtraSource) -> Snapshot:
+        with_git = (self._own_matrix or self.matrix).git is not False
         if source.git:
             from orchestrator.sources.remote import snapshot_remote
 
             local = self.matrix.folder / source.git
-            return snapshot_remote(str(local.resolve()) if local.exists() else source.git, source.ref)
+            url = str(local.resolve()) if local.exists() else source.git
+            return snapshot_remote(url, source.ref, git_metadata=with_git, submodules=source.submodules)
         folder = self.matrix.folder / Path(source.path or "").expanduser()
         if not self._locate(folder).is_dir():
             raise UnavailableError(f"the extra source {name} is not at {folder}")
-        return self._snapshot(folder, git_metadata=None)
+        return self._snapshot(folder, git_metadata=with_git, submodules=source.submodules)
 
     def job(self, entry: Entry, options: Options) -> Job:
         """Raises UnavailableError if an extra source cannot be had."""

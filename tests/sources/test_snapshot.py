@@ -1,5 +1,4 @@
 import os
-import subprocess
 
 import pytest
 
@@ -73,23 +72,6 @@ def test_a_tracked_folder_that_became_a_link_is_only_that_link(project, tmp_path
     assert list(take_snapshot(project.path).files) == ["d"]
 
 
-def test_git_works_in_the_copy_of_a_worktree_whose_build_uses_it(project, tmp_path):
-    project.write({"a": "1"})
-    project.commit()
-    assert not take_snapshot(project.path, git_metadata=None).record.git_metadata
-    project.git("tag", "-am", "Release", "v1.0")
-    project.git("remote", "add", "origin", "https://me:hunter2@example.invalid/x.git")
-    project.write({"Makefile": "V = $(shell git describe)"})
-    project.commit()
-    project.git("worktree", "add", "-q", str(tmp_path / "tree"))
-    taken = take_snapshot(tmp_path / "tree", git_metadata=None)
-    for file in taken.placed(str(tmp_path / "copy")):
-        os.link(file.content, file.path) if file.content else os.mkdir(file.path)  # noqa: PTH102
-    said = subprocess.check_output("git describe --dirty; git ls-files; git remote", shell=True, cwd=tmp_path / "copy")
-    assert said.decode().split() == [project.git("describe").strip(), "Makefile", "a"]
-    assert take_snapshot(tmp_path / "tree", git_metadata=True, fresh=True).files == taken.files
-
-
 @pytest.mark.usefixtures("trusting")
 def test_an_edit_of_the_same_size_and_time_is_seen_and_the_old_snapshot_stays(project):
     project.write({"a": "one"})
@@ -138,6 +120,6 @@ def test_a_git_url_is_resolved_to_a_commit_and_a_commit_needs_no_server(project,
     second = project.commit()
     assert [snapshot_remote(url, ref).record.commit for ref in ("main", "v1", second[:9])] == [second, first, second]
     project.path.rename(tmp_path / "moved")
-    assert contents(snapshot_remote(url, first)) == {"a": "1"}
+    assert contents(snapshot_remote(url, first, git_metadata=False)) == {"a": "1"}
     with pytest.raises(UnavailableError, match="cannot get main"):
         snapshot_remote(url, "main")
