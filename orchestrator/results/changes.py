@@ -184,6 +184,8 @@ def _source_differences(
         return []
     before, after = _source_files(old, old_digest), _source_files(new, new_digest)
     files = [] if before is None or after is None else _differing("source", before, after, prefix=folder)
+    if files and not (files := [file for file in files if ".git" not in file.name.split("/")]):
+        return [Difference(kind="source", name=f"{folder}(the commit, tags or index)", old=old_digest, new=new_digest)]
     if len(files) > LISTED_SOURCE_FILES:
         rest = f"{folder}({len(files) - LISTED_SOURCE_FILES} more files)"
         return [*files[:LISTED_SOURCE_FILES], Difference(kind="source", name=rest, old=old_digest, new=new_digest)]

@@ -33,7 +33,7 @@ class Metadata:
 
     def files(self, trees: Mapping[str, WorkTree], found: Mapping[str, os.stat_result]) -> dict[str, str]:
         """`trees` are the repositories by their place in the copy: nothing, or a path with a final slash."""
-        files = {}
+        files: dict[str, str] = {}
         for place, tree in trees.items():
             history, sizes = self._history(tree)
             rows = [
