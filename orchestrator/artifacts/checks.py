@@ -7,10 +7,10 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from orchestrator.artifacts.check_rules import Check, count_holds, matcher
-from orchestrator.artifacts.demangle import can_demangle
+from orchestrator.artifacts.demangle import can_demangle, short_names
 from orchestrator.artifacts.formats import device, elf
 from orchestrator.artifacts.formats.archives import archive_format
-from orchestrator.artifacts.formats.reading import Budget, UnreadableError, map_file
+from orchestrator.artifacts.formats.reading import Budget, FormatError, map_file
 from orchestrator.artifacts.inspection import Binary, Kernel, Name, Part, read_binary, readable_names, walk
 from orchestrator.artifacts.verdicts import CheckResult
 
@@ -35,13 +35,13 @@ class _Subject:
     def host_binaries(self) -> list[Binary]:
         if hosts := [binary for binary in self.binaries if binary.machine]:
             return hosts
-        raise UnreadableError("holds no ELF library, program or object")
+        raise FormatError("holds no ELF library, program or object")
 
     @cached_property
     def needed(self) -> list[str]:
         if linked := [binary for binary in self.host_binaries if binary.kind != "object"]:
             return sorted({library for binary in linked for library in binary.needed})
-        raise UnreadableError("is not linked yet, so it names no libraries")
+        raise FormatError("is not linked yet, so it names no libraries")
 
     @cached_property
     def exports(self) -> list[Name]:
@@ -69,13 +69,13 @@ class _Subject:
             for arch, kernels in binary.kernels.items():
                 by_arch.setdefault(arch, set()).update(kernels)
         if not by_arch:
-            raise UnreadableError("holds no device code")
+            raise FormatError("holds no device code")
         return by_arch
 
     @cached_property
     def members(self) -> list[str]:
         if not archive_format(self.part.data):
-            raise UnreadableError("is not an archive")
+            raise FormatError("is not an archive")
         return sorted({part.name for part in self.parts() if part.name})
 
     def _host_files(self) -> Iterator[elf.Elf]:
@@ -98,7 +98,7 @@ def run_checks(checks: Sequence[Check], files: Mapping[str, Path]) -> list[Check
                     data = map_file(files[path])
                     opened[path] = _Subject(Part("", data, Budget(len(data))))
                 results += _check_artifact(check, path, opened[path])
-            except UnreadableError as error:
+            except FormatError as error:
                 results += _fail_all(check, path, f"it {error}")
             except OSError as error:
                 results += _fail_all(check, path, f"it cannot be read: {error.strerror}")
@@ -124,7 +124,7 @@ def _apply(check: Check, label: str, subject: _Subject) -> Iterator[CheckResult]
     for name, rule in _rules(check):
         try:
             passed, found = rule(subject)
-        except UnreadableError as error:
+        except FormatError as error:
             passed, found = False, f"it {error}"
         yield CheckResult(name=name, artifact=label, passed=passed, found=found)
 
@@ -214,24 +214,10 @@ def _matching(pattern: str, symbols: Iterable[Name | Kernel]) -> list[str]:
     found = {}
     for symbol in symbols:
         if symbol.mangled.startswith("_Z") and not can_demangle() and "_Z" not in pattern:
-            raise UnreadableError("has C++ names, and this host has no libstdc++ to demangle them")
-        if matches(symbol.mangled) or matches(symbol.name) or any(map(matches, _short_names(symbol.name))):
+            raise FormatError("has C++ names, and this host has no libstdc++ to demangle them")
+        if matches(symbol.mangled) or matches(symbol.name) or any(map(matches, short_names(symbol.name))):
             found[symbol.mangled] = symbol.name
     return sorted(found.values())
-
-
-def _short_names(name: str) -> list[str]:
-    """`void ns::f<int>(int)` is also `ns::f<int>(int)`, `ns::f<int>` and `ns::f`."""
-    name = name.replace("(anonymous namespace)", "{anonymous}")
-    depth = start = 0
-    for mark in re.finditer(r"[<>( ]", name):
-        depth += {"<": 1, ">": -1}.get(mark[0], 0)
-        if depth == 0 and mark[0] == " ":
-            start = mark.end()
-        elif depth == 0 and mark[0] == "(":
-            qualified = name[start : mark.start()]
-            return [name[start:], qualified, re.sub(r"\[abi:\w+\]|<.*>$", "", qualified)]
-    return []
 
 
 def _matches_path(pattern: str, path: str) -> bool:

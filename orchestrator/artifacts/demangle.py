@@ -13,6 +13,8 @@ _MAX_MANGLED_BYTES = 1024
 # Each part that a name refers back to twice can double the length of the result.
 _MAX_REPEATED_PARTS = 18
 _BACK_REFERENCE = re.compile(rb"[ST][0-9A-Z]{0,3}_")
+_MANGLED_START = re.compile(r"_ZN?L?")
+_LENGTH = re.compile(r"[1-9][0-9]{0,3}")
 _NVCC_STATIC_PREFIX = re.compile(rb"__nv_static_([0-9]{1,4})_")
 
 
@@ -23,6 +25,32 @@ def demangle(name: bytes) -> str:
     if name.startswith(b"_Z") and _is_affordable(name) and (demangler := _demangler()):
         return text(demangler(name) or name)
     return text(name)
+
+
+def short_names(name: str) -> list[str]:
+    """`void ns::f<int>(int)` is also `ns::f<int>(int)`, `ns::f<int>` and `ns::f`. Empty if it has no parameters."""
+    name = name.replace("(anonymous namespace)", "{anonymous}")
+    depth = start = 0
+    for mark in re.finditer(r"[<>( ]", name):
+        depth += {"<": 1, ">": -1}.get(mark[0], 0)
+        if depth == 0 and mark[0] == " ":
+            start = mark.end()
+        elif depth == 0 and mark[0] == "(":
+            qualified = name[start : mark.start()]
+            return [name[start:], qualified, re.sub(r"\[abi:\w+\]|<.*>$", "", qualified)]
+    return []
+
+
+def template_of(name: str) -> str:
+    """The name that all instantiations and overloads share."""
+    if shorter := short_names(name):
+        return shorter[-1]
+    # A name too long to demangle still begins with its parts, each after its length.
+    parts, position = [], len(start[0]) if (start := _MANGLED_START.match(name)) else len(name)
+    while length := _LENGTH.match(name, position):
+        position = length.end() + int(length[0])
+        parts.append(name[length.end() : position])
+    return "::".join(parts) or name
 
 
 def can_demangle() -> bool:

@@ -12,8 +12,8 @@ from orchestrator.artifacts.formats.kernels import device_symbols
 from orchestrator.artifacts.formats.reading import (
     Budget,
     Data,
+    FormatError,
     LimitError,
-    UnreadableError,
     check_depth,
     map_file,
     text,
@@ -85,7 +85,7 @@ def inspect_file(path: Path) -> Inspection:
         for part in walk(Part("", data, Budget(len(data)))):
             members += [part.name] if part.name else []
             binaries += [binary] if (binary := read_binary(part)) else []
-    except UnreadableError as error:
+    except FormatError as error:
         raise UsageError(f"cannot inspect {path}: it {error}") from None
     digest = digest_file(path)
     return Inspection(
@@ -117,10 +117,10 @@ def read_binary(part: Part) -> Binary | None:
             containers = device.find_containers(part.data, 0, len(part.data), part.budget, strict=True)
             return _device_binary(part, [image for container in containers for image in container.images])
         return _read_elf(part) if part.data[:4] == elf.MAGIC else None
-    except UnreadableError as error:
+    except FormatError as error:
         if not part.name or isinstance(error, LimitError):
             raise
-        raise UnreadableError(f"holds {part.name}, which {error}") from None
+        raise FormatError(f"holds {part.name}, which {error}") from None
 
 
 def readable_names(symbols: set[bytes]) -> list[Name]:
@@ -132,7 +132,7 @@ def _read_elf(part: Part) -> Binary:
 
     binary = elf.Elf(part.data)
     if device.is_image(binary):
-        return _device_binary(part, [device.lone_image(binary)])
+        return _device_binary(part, device.images_of(part.data, part.budget))
     containers = device.all_containers(binary, part.budget)
     kernels, unread_archs = _list_kernels([image for container in containers for image in container.images])
     soname = next(iter(binary.dynamic_strings(elf.DT_SONAME)), None)
@@ -152,12 +152,12 @@ def _read_elf(part: Part) -> Binary:
     )
 
 
-def _device_binary(part: Part, images: list[device.Image]) -> Binary:
+def _device_binary(part: Part, images: list[device.DeviceImage]) -> Binary:
     kernels, unread_archs = _list_kernels(images)
     return Binary(member=part.name, kind="device code", kernels=kernels, unread_archs=unread_archs)
 
 
-def _list_kernels(images: list[device.Image]) -> tuple[dict[str, list[Kernel]], list[str]]:
+def _list_kernels(images: list[device.DeviceImage]) -> tuple[dict[str, list[Kernel]], list[str]]:
     sizes: dict[str, dict[bytes, int]] = {}
     unread_archs = set()
     for image in images:

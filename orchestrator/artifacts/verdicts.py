@@ -1,8 +1,12 @@
 """The answers that comparisons and checks give. They are stored in `run.json`."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TypeVar
+
+_Place = TypeVar("_Place")
 
 STAMP_CAUSES = frozenset(
     {
@@ -33,6 +37,14 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=list(Verdict).index)
 
 
+class Requirement(StrEnum):
+    """How alike two sides must be for a command to exit 0. The first two are named for the worst verdict they allow."""
+
+    IDENTICAL = "identical"
+    STAMPS_ONLY = "stamps-only"
+    SAME_KERNELS = "same-kernels"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Change:
     """A function, kernel or data symbol that differs. It has no size on the side that lacks it."""
@@ -40,6 +52,68 @@ class Change:
     name: str
     old_size_bytes: int | None = None
     new_size_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What a kernel takes on one arch. None is unknown."""
+
+    size_bytes: int
+    registers: int | None = None
+    """For each thread. On AMD's archs, the vector registers."""
+    stack_bytes: int | None = None
+    """For each thread, with the registers that were spilled to it."""
+    spills: int | None = None
+    """How many registers were spilled. Only AMD's code objects record it."""
+    shared_bytes: int | None = None
+    max_threads: int | None = None
+
+
+class Aspect(StrEnum):
+    """How a kernel differs: in one or more of the first five, or by being on one side only."""
+
+    INSTRUCTIONS = "instructions"
+    CONSTANTS = "constants"
+    RESOURCES = "resources"
+    PARAMETERS = "parameters"
+    CALLEES = "callees"
+    ADDED = "added"
+    REMOVED = "removed"
+    ARCH_ADDED = "arch-added"
+    ARCH_REMOVED = "arch-removed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelChange:
+    """A kernel, device function or device variable that differs on one arch."""
+
+    name: str
+    kind: str = "kernel"
+    """`kernel`, `function` or `variable`."""
+    arch: str
+    member: str = ""
+    """The binary's path inside the archive; empty if it is the artifact itself."""
+    what: list[Aspect]
+    old: Usage | None = None
+    new: Usage | None = None
+    digest: str | None = None
+    """Of one that only one side has. An added and a removed one with the same digest only moved between files."""
+
+
+def without_moves(changes: Iterable[tuple[_Place, KernelChange]]) -> list[tuple[_Place, KernelChange]]:
+    """Leave out what went from one file and came, unchanged, to another."""
+    placed = list(changes)
+    gone = Counter((each.arch, each.digest) for _, each in placed if each.new is None)
+    come = Counter((each.arch, each.digest) for _, each in placed if each.old is None)
+    moved = {True: gone & come, False: gone & come}
+    kept = []
+    for place, each in placed:
+        left = moved[each.new is None]
+        if each.digest and left[each.arch, each.digest]:
+            left[each.arch, each.digest] -= 1
+        else:
+            kept.append((place, each))
+    return kept
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +126,10 @@ class Cause:
     """Demangled, the largest change of size first. A long list is cut; `change_count` is its full length."""
     change_count: int = 0
     old: list[str] = field(default_factory=list)
-    """With `new`: the needed libraries, the run paths, or the exports that only one side has."""
+    """With `new`: the needed libraries or versions, the run paths, or the exports that only one side has."""
     new: list[str] = field(default_factory=list)
+    member: str = ""
+    """The file inside the archive, with which `where` then begins."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +145,11 @@ class ArtifactComparison:
     same_by_arch: dict[str, bool | None] = field(default_factory=dict)
     """`same_device_code` for each arch. Empty for identical files, which are not opened."""
     entry: str | None = None
+    kernels: list[KernelChange] = field(default_factory=list)
+    has_kernels: bool | None = None
+    """Whether a kernel was read on either side. None if the files were not opened."""
+    has_unread_code: bool = False
+    """Whether something differs that could not be read, and may be device code."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from orchestrator.artifacts.explain.findings import Findings
 from orchestrator.artifacts.explain.operands import Operand, readings
-from orchestrator.artifacts.explain.sides import Pair, Side
+from orchestrator.artifacts.explain.sides import ElfSide, Pair
 from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, pair_strings, report_strings
-from orchestrator.artifacts.formats.device import Container
+from orchestrator.artifacts.formats.device import Fatbin
 from orchestrator.artifacts.formats.elf import Section
 from orchestrator.artifacts.formats.reading import common_length, text
 
@@ -29,7 +29,7 @@ class Alignment:
 
 
 class _Cursor:
-    def __init__(self, side: Side, section: Section, holes: list[tuple[int, int]]) -> None:
+    def __init__(self, side: ElfSide, section: Section, holes: list[tuple[int, int]]) -> None:
         self.data, self.section = side.data, section
         self.at = self.end = section.offset
         self.holes = sorted(holes, reverse=True)
@@ -56,7 +56,7 @@ class _Cursor:
         return True
 
 
-def align(pair: Pair, old: Section, new: Section, containers: list[tuple[Container, Container]]) -> Alignment:
+def align(pair: Pair, old: Section, new: Section, containers: list[tuple[Fatbin, Fatbin]]) -> Alignment:
     """Device code is stepped over."""
     in_place = _Walk(pair, _Cursor(pair.old, old, []), _Cursor(pair.new, new, [])).run(containers)
     if in_place.stopped_at is None or containers:
@@ -77,7 +77,7 @@ def align(pair: Pair, old: Section, new: Section, containers: list[tuple[Contain
     return around
 
 
-def strings_of(side: Side, section: Section) -> list[bytes]:
+def strings_of(side: ElfSide, section: Section) -> list[bytes]:
     """The C strings of a section, unless it is too large to be worth searching."""
     pieces = set(side.elf.content(section).split(b"\0")[:-1]) if section.stored_size <= _MAX_SEARCHED_BYTES else ()
     return [
@@ -87,7 +87,7 @@ def strings_of(side: Side, section: Section) -> list[bytes]:
     ]
 
 
-def _span(side: Side, section: Section, string: bytes) -> tuple[int, int]:
+def _span(side: ElfSide, section: Section, string: bytes) -> tuple[int, int]:
     start = section.offset
     if side.data[start : start + len(string) + 1] != string + b"\0":
         start = side.data.find(b"\0%b\0" % string, start) + 1
@@ -101,7 +101,7 @@ class _Walk:
         self.settled = old.at
         """From here to the cursor, the two sides are equal."""
 
-    def run(self, containers: list[tuple[Container, Container]]) -> Alignment:
+    def run(self, containers: list[tuple[Fatbin, Fatbin]]) -> Alignment:
         old, new = self.old, self.new
         for before, after in containers:
             if not self._reach(before.start, after.start):

@@ -14,15 +14,15 @@ from orchestrator.artifacts.explain.debug import (
 from orchestrator.artifacts.explain.findings import Findings
 from orchestrator.artifacts.explain.layout import explain_layout
 from orchestrator.artifacts.explain.linking import explain_imports, explain_interface, explain_tables
-from orchestrator.artifacts.explain.sides import Key, Pair, Side
+from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair
 from orchestrator.artifacts.explain.stamps import report_names
-from orchestrator.artifacts.formats.device import Container, section_containers
+from orchestrator.artifacts.formats.device import Fatbin, section_containers
 from orchestrator.artifacts.formats.reading import Budget, Data, text
 
 Budgets = tuple[Budget, Budget]
-DeviceExplainer = Callable[[list[Container], list[Container], Budgets], Findings]
+DeviceExplainer = Callable[[list[Fatbin], list[Fatbin], Budgets], Findings]
 
-_Containers = dict[Key, list[Container]]
+_Containers = dict[Key, list[Fatbin]]
 _HOST_CAUSES = ("host-code", "host-data")
 _INTERFACE_CAUSES = ("needed", "runpath", "exported-symbols")
 _FIX_BUILD_ID = (
@@ -32,7 +32,7 @@ _FIX_BUILD_ID = (
 
 
 def explain_elf(old: Data, new: Data, budgets: Budgets, explain_device: DeviceExplainer | None) -> Findings:
-    """Without `explain_device`, the files are device images themselves. Raises UnreadableError."""
+    """Without `explain_device`, the files are device images themselves. Raises FormatError."""
     pair = Pair(old, new)
     findings, device = Findings(), Findings()
     containers: tuple[_Containers, _Containers] = ({}, {})
@@ -65,12 +65,12 @@ def explain_elf(old: Data, new: Data, budgets: Budgets, explain_device: DeviceEx
     return combined
 
 
-def _find_containers(side: Side, budget: Budget) -> _Containers:
+def _find_containers(side: ElfSide, budget: Budget) -> _Containers:
     found = {key: section_containers(side.elf, section, budget) for key, section in side.sections.items()}
     return {key: containers for key, containers in found.items() if containers}
 
 
-def _target(side: Side) -> object:
+def _target(side: ElfSide) -> object:
     return side.elf.machine, side.elf.word_size, side.elf.order, side.elf.is_relocatable
 
 

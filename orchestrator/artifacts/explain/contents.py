@@ -3,7 +3,7 @@
 from orchestrator.artifacts.explain.alignment import Alignment, strings_of
 from orchestrator.artifacts.explain.findings import Findings, RawChange, listed, quoted
 from orchestrator.artifacts.explain.operands import SameTarget, first_change
-from orchestrator.artifacts.explain.sides import Key, Pair, Side
+from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair
 from orchestrator.artifacts.explain.stamps import FIX_PATH, MAX_STRING_BYTES, mask_name, pair_strings, stamps_between
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Relocation, Section, Symbol
@@ -92,12 +92,12 @@ def _relocation_changes(pair: Pair) -> list[tuple[Section, int]]:
     return changes
 
 
-def _in_order(pair: Pair, side: Side, table: Section) -> list[_Row]:
+def _in_order(pair: Pair, side: ElfSide, table: Section) -> list[_Row]:
     rows = side.relocation_rows(table)
     return sorted(rows, key=lambda row: side.slots.get(row[0].address, b"")) if pair.is_renamed else rows
 
 
-def _place(side: Side, address: int, table: Section) -> tuple[Section, int]:
+def _place(side: ElfSide, address: int, table: Section) -> tuple[Section, int]:
     section = side.section_at(address)
     return (section, address - section.address) if section else (table, 0)
 

@@ -4,7 +4,7 @@ import re
 
 from orchestrator.artifacts.explain.findings import Findings, listed, quoted
 from orchestrator.artifacts.explain.linking import same_symbol
-from orchestrator.artifacts.explain.sides import Pair, Side
+from orchestrator.artifacts.explain.sides import ElfSide, Pair
 from orchestrator.artifacts.explain.stamps import (
     FIX_DEBUG,
     FIX_DEVICE_PATH,
@@ -81,7 +81,7 @@ def _is_path(string: bytes) -> bool:
     return string.startswith(b"/")
 
 
-def _debug_strings(side: Side, budget: Budget) -> set[bytes]:
+def _debug_strings(side: ElfSide, budget: Budget) -> set[bytes]:
     strings: set[bytes] = set()
     for section in side.with_role("debug").values():
         if section.name in (b".debug_str", b".debug_line_str"):
@@ -92,7 +92,7 @@ def _debug_strings(side: Side, budget: Budget) -> set[bytes]:
     return strings
 
 
-def _unpacked(side: Side, section: Section, budget: Budget) -> bytes:
+def _unpacked(side: ElfSide, section: Section, budget: Budget) -> bytes:
     content = side.elf.content(section)
     if not section.flags & elf.SHF_COMPRESSED:
         return content
@@ -100,7 +100,7 @@ def _unpacked(side: Side, section: Section, budget: Budget) -> bytes:
     return unpack(method, content, 3 * side.elf.word_size, len(content), budget)[0][:]
 
 
-def _source_mtimes(side: Side) -> list[bytes]:
+def _source_mtimes(side: ElfSide) -> list[bytes]:
     section = side.sections.get((b".debug_line", 0))
     return _FILE_MTIME.findall(side.elf.content(section)) if section else []
 
@@ -154,7 +154,7 @@ def explain_symbol_tables(pair: Pair, findings: Findings) -> None:
         findings.add("debug-info" if is_debug else "unexplained", ".strtab", "a string that nothing refers to differs")
 
 
-def _described(side: Side, table: Section) -> list[tuple[bytes, Symbol]]:
+def _described(side: ElfSide, table: Section) -> list[tuple[bytes, Symbol]]:
     """The symbols that describe code and data. Their order matters only in a cubin, whose other tables use it."""
     symbols = [
         (name, symbol)
@@ -173,7 +173,7 @@ def _same_symbols(pair: Pair, old: list[tuple[bytes, Symbol]], new: list[tuple[b
     )
 
 
-def _spare_strings(side: Side, tables: list[Section]) -> set[bytes]:
+def _spare_strings(side: ElfSide, tables: list[Section]) -> set[bytes]:
     used = {b"", *(section.name for section in side.elf.sections)}
     used.update(symbol.name for table in tables for symbol in side.elf.symbols(table))
     string_tables = (section for section in side.with_role("symbols").values() if section.type == elf.SHT_STRTAB)

@@ -10,9 +10,9 @@ from orchestrator.artifacts.explain.findings import Findings, RawChange, counted
 from orchestrator.artifacts.explain.ptx import explain_ptx, function_text
 from orchestrator.artifacts.explain.stamps import FIX_DEVICE_PATH, FIX_IDENT, mask_name
 from orchestrator.artifacts.formats import elf
-from orchestrator.artifacts.formats.device import Container, Image
+from orchestrator.artifacts.formats.device import DeviceImage, Fatbin
 from orchestrator.artifacts.formats.kernels import DeviceSymbol, device_symbols, is_ptx
-from orchestrator.artifacts.formats.reading import Data, LimitError, UnreadableError, same_data
+from orchestrator.artifacts.formats.reading import Data, FormatError, LimitError, same_data
 from orchestrator.artifacts.verdicts import STAMP_CAUSES
 
 _FIX_COMPRESSION = "Use the same --compress-mode or --offload-compress setting."
@@ -42,9 +42,9 @@ class _Inventory:
         return self.symbols[key, next(iter(extra))] if extra else None
 
 
-def explain_containers(old: list[Container], new: list[Container], budgets: Budgets) -> Findings:
+def explain_containers(old: list[Fatbin], new: list[Fatbin], budgets: Budgets) -> Findings:
     findings = Findings()
-    by_arch: defaultdict[str, tuple[list[Image], list[Image]]] = defaultdict(lambda: ([], []))
+    by_arch: defaultdict[str, tuple[list[DeviceImage], list[DeviceImage]]] = defaultdict(lambda: ([], []))
     for side, containers in enumerate((old, new)):
         for image in (image for container in containers for image in container.images):
             by_arch[image.arch][side].append(image)
@@ -53,7 +53,7 @@ def explain_containers(old: list[Container], new: list[Container], budgets: Budg
             found = _explain_arch(arch, before, after, budgets)
         except LimitError:
             raise
-        except UnreadableError as error:
+        except FormatError as error:
             found = Findings()
             found.add("unexplained", arch, f"one side {error}")
         findings.absorb(found)
@@ -64,7 +64,7 @@ def explain_containers(old: list[Container], new: list[Container], budgets: Budg
     return findings
 
 
-def _explain_arch(arch: str, old: list[Image], new: list[Image], budgets: Budgets) -> Findings:
+def _explain_arch(arch: str, old: list[DeviceImage], new: list[DeviceImage], budgets: Budgets) -> Findings:
     findings = Findings()
     if not old or not new:
         count = sum(symbol.kind == "kernel" for image in old + new for symbol in device_symbols(image.read()) or ())
@@ -100,7 +100,9 @@ def _explain_arch(arch: str, old: list[Image], new: list[Image], budgets: Budget
     return named
 
 
-def _explain_image(old: Image, new: Image, budgets: Budgets, inventories: tuple[_Inventory, _Inventory]) -> Findings:
+def _explain_image(
+    old: DeviceImage, new: DeviceImage, budgets: Budgets, inventories: tuple[_Inventory, _Inventory]
+) -> Findings:
     """Adds both images to the inventories if more than stamps tell them apart."""
     findings = Findings()
     is_repacked = old.packing != new.packing

@@ -15,8 +15,8 @@ from orchestrator.artifacts.formats.kernels import is_ptx
 from orchestrator.artifacts.formats.reading import (
     Budget,
     Data,
+    FormatError,
     LimitError,
-    UnreadableError,
     check_depth,
     common_length,
     map_file,
@@ -53,7 +53,7 @@ def _explain(old: Data | None, new: Data | None, *, budgets: Budgets, depth: int
         findings = _explain_by_format(old, new, budgets, depth)
     except LimitError:
         raise
-    except UnreadableError as error:
+    except FormatError as error:
         findings = Findings()
         findings.add_unreadable("file", f"differs at offset {_first_difference(old, new):#x}, and one side {error}")
     if not findings.causes:
@@ -74,7 +74,9 @@ def _explain_by_format(old: Data, new: Data, budgets: Budgets, depth: int) -> Fi
         binaries = elf.Elf(old), elf.Elf(new)
         if not all(map(device.is_image, binaries)):
             return explain_elf(old, new, budgets, explain_containers)
-        lone = ([device.Container(start=0, end=0, images=[device.lone_image(binary)])] for binary in binaries)
+        lone = (
+            [device.Fatbin(start=0, end=0, images=device.images_of(binary.data, budgets[0]))] for binary in binaries
+        )
         return explain_containers(next(lone), next(lone), budgets)
     if device.is_container(old) and device.is_container(new):
         return _explain_fatbin_files(old, new, budgets)
@@ -90,7 +92,7 @@ def _explain_fatbin_files(old: Data, new: Data, budgets: Budgets) -> Findings:
     return findings
 
 
-def _strays(data: Data, containers: list[device.Container]) -> list[bytes]:
+def _strays(data: Data, containers: list[device.Fatbin]) -> list[bytes]:
     gaps = outside(data, [(container.start, container.end) for container in containers], 0, len(data))
     return [stray for _, gap in gaps if (stray := gap.strip(b"\0"))]
 
@@ -134,7 +136,7 @@ def _survey(data: Data, budget: Budget, depth: int, *, same: bool) -> Findings:
         elif data[:4] == elf.MAGIC:
             binary = elf.Elf(data)
             if device.is_image(binary):
-                findings.answer(device.lone_image(binary).arch, same)
+                findings.answer(device.images_of(data, budget)[0].arch, same)
             else:
                 findings.host.append(same)
                 containers = device.all_containers(binary, budget)
@@ -142,7 +144,7 @@ def _survey(data: Data, budget: Budget, depth: int, *, same: bool) -> Findings:
             findings.answer(image.arch, same)
     except LimitError:
         raise
-    except UnreadableError:
+    except FormatError:
         findings.unread = not same
     return findings
 

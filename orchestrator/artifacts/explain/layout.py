@@ -1,7 +1,7 @@
 """Account for the frame of an ELF file: its headers, the gaps between sections, and whatever trails the last."""
 
 from orchestrator.artifacts.explain.findings import Findings, listed
-from orchestrator.artifacts.explain.sides import Pair, Side
+from orchestrator.artifacts.explain.sides import ElfSide, Pair
 from orchestrator.artifacts.explain.stamps import mask_name
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.device import is_image_section
@@ -46,12 +46,12 @@ def explain_layout(pair: Pair, findings: Findings) -> None:
         findings.add("unexplained", "outside any section", f"differs at or after file offset {offset:#x}")
 
 
-def _header(side: Side) -> object:
+def _header(side: ElfSide) -> object:
     binary = side.elf
     return binary.identity, binary.type, binary.machine, binary.version, binary.flags, binary.header_rest
 
 
-def _description(pair: Pair, side: Side, section: Section) -> object:
+def _description(pair: Pair, side: ElfSide, section: Section) -> object:
     if section.number == 0:
         # Its size and link hold counts that are too large for the header, and are otherwise zero.
         counts = section.size in (0, len(side.keys)), section.link in (0, side.elf.names_section)
@@ -77,11 +77,11 @@ def _description(pair: Pair, side: Side, section: Section) -> object:
     return section.type, flags, section.align, entry_size, side.key(section.link), info, place, is_in_file
 
 
-def _plain_description(side: Side, section: Section) -> object:
+def _plain_description(side: ElfSide, section: Section) -> object:
     return section.type, section.stated_address, side.roles[section.number]
 
 
-def _is_in_place(side: Side, section: Section) -> bool:
+def _is_in_place(side: ElfSide, section: Section) -> bool:
     """Whether the loader puts at a section's address the bytes that were compared."""
     loads = [segment for segment in side.elf.segments if segment.type == elf.PT_LOAD]
     if not section.stored_size:
@@ -117,7 +117,7 @@ def _same_segment(pair: Pair, old: Segment, new: Segment) -> bool:
     return pair.maps(old.address, new.address) and is_same_end
 
 
-def _span(side: Side, segment: Segment) -> object:
+def _span(side: ElfSide, segment: Segment) -> object:
     """The sections that a segment holds in the file and in memory, and whether its edges are theirs."""
     start, end = segment.offset, segment.offset + segment.file_size
     top = segment.address + segment.memory_size
@@ -141,7 +141,7 @@ def _span(side: Side, segment: Segment) -> object:
     return stored, loaded, start in starts, is_full or end in ends or end in starts or not segment.file_size
 
 
-def _strays(side: Side) -> list[tuple[int, bytes]]:
+def _strays(side: ElfSide) -> list[tuple[int, bytes]]:
     """Bytes that belong to nothing, apart from the padding that linkers put between sections."""
     sections = side.elf.sections
     spans = [(section.offset, section.offset + section.size) for section in sections if section.stored_size]

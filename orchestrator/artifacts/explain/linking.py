@@ -4,7 +4,7 @@ import struct
 
 from orchestrator.artifacts.demangle import demangle
 from orchestrator.artifacts.explain.findings import MAX_CHANGES, Findings, listed
-from orchestrator.artifacts.explain.sides import Key, Pair, Side, numbered
+from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair, numbered
 from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, mask_name, report_names
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Section, Symbol
@@ -145,7 +145,7 @@ def _is_same_string(pair: Pair, old: int, new: int, sections: tuple[Section, Sec
     return bool(before) and before == after
 
 
-def _dynamic_symbols(side: Side) -> dict[Key, Symbol]:
+def _dynamic_symbols(side: ElfSide) -> dict[Key, Symbol]:
     """Names that differ only by their stamps, such as one for each translation unit, are told apart by address."""
     table = side.elf.first(elf.SHT_DYNSYM)
     return numbered(
@@ -153,13 +153,13 @@ def _dynamic_symbols(side: Side) -> dict[Key, Symbol]:
     )
 
 
-def _versions(side: Side, section: Section) -> list[tuple[bytes, int]]:
+def _versions(side: ElfSide, section: Section) -> list[tuple[bytes, int]]:
     names = side.masked_names(side.elf.first(elf.SHT_DYNSYM))
     numbers = [number for (number,) in side.elf.rows(section, "H")]
     return sorted(zip(names + [b""] * len(numbers), numbers, strict=False))
 
 
-def _is_gnu_hash_sound(side: Side, section: Section) -> bool:
+def _is_gnu_hash_sound(side: ElfSide, section: Section) -> bool:
     binary = side.elf
     content = binary.content(section)
     bucket_count, first, bloom_count, shift = struct.unpack_from(f"{binary.order}4I", content.ljust(16, b"\0"))
@@ -178,7 +178,7 @@ def _is_gnu_hash_sound(side: Side, section: Section) -> bool:
     return content == struct.pack(layout, bucket_count, first, bloom_count, shift, *bloom, *buckets, *chain)
 
 
-def _is_hash_sound(side: Side, section: Section) -> bool:
+def _is_hash_sound(side: ElfSide, section: Section) -> bool:
     words = [word for (word,) in side.elf.rows(section, "I")]
     symbols = side.elf.symbols(side.elf.first(elf.SHT_DYNSYM))
     if len(words) < 2 or words[1] != len(symbols) or len(words) != 2 + words[0] + words[1]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from orchestrator.artifacts.explain.stamps import has_stamped_names, mask_name
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Elf, Relocation, Section, Symbol
-from orchestrator.artifacts.formats.reading import Data, UnreadableError, common_length
+from orchestrator.artifacts.formats.reading import Data, FormatError, common_length
 
 Key = tuple[bytes, int]
 """A name without its stamps, and how many of that name came before."""
@@ -45,7 +45,7 @@ def numbered(items: Iterable[tuple[_Name, _Item]]) -> dict[tuple[_Name, int], _I
     return keyed
 
 
-class Side:
+class ElfSide:
     def __init__(self, data: Data) -> None:
         self.elf = Elf(data)
         self.data = data
@@ -146,7 +146,7 @@ class Side:
         symbols = self.elf.symbols(self.elf.section(section.link)) if section.link else []
         rows = sorted(self.elf.relocations(section), key=lambda row: row.address)
         if any(row.symbol >= max(len(symbols), 1) for row in rows):
-            raise UnreadableError("has a relocation for a symbol that it lacks")
+            raise FormatError("has a relocation for a symbol that it lacks")
         return [(row, symbols[row.symbol] if row.symbol else None) for row in rows]
 
     def relocations_in(self, symbol: Symbol) -> list[tuple[Relocation, Symbol | None]]:
@@ -196,7 +196,7 @@ class Pair:
     """Old and new, and where each old address has gone."""
 
     def __init__(self, old: Data, new: Data) -> None:
-        self.old, self.new = Side(old), Side(new)
+        self.old, self.new = ElfSide(old), ElfSide(new)
         self._same: dict[Key, bool] = {}
         self._guesses: dict[tuple[int, int, int], bool] = {}
         self._shifts = {0: 0}

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from orchestrator.artifacts.formats.members import Archive, Member
-from orchestrator.artifacts.formats.reading import Budget, Data, UnreadableError, check_span, fields, take, text
+from orchestrator.artifacts.formats.reading import Budget, Data, FormatError, check_span, fields, take, text
 
 _HEADER = re.compile(rb"(.{16})([0-9 ]{12})([0-9 ]{12})([0-7 ]{8})(?=[0-9]+ *`)([0-9 ]{10})`\n", re.DOTALL)
 _INDEX_WIDTHS = {b"/": "I", b"/SYM64/": "Q"}
@@ -20,7 +20,7 @@ def read_ar(data: Data, budget: Budget) -> Archive:
         headers.append(header)
         position = header.end() + int(header[5]) + int(header[5]) % 2
     if position < len(data):
-        raise UnreadableError(f"has a damaged header at offset {position:#x}")
+        raise FormatError(f"has a damaged header at offset {position:#x}")
     members: dict[int, Member] = {}
     tables: dict[bytes, bytes] = {}
     table_stamps = []
@@ -65,5 +65,5 @@ def _read_index(table: bytes, width: str, members: dict[int, Member]) -> list[tu
     offsets = fields(f">{count}{width}", table, size, "the symbol index")
     *symbols, padding = table[size * (count + 1) :].split(b"\0", count)
     if len(symbols) != count or padding.strip(b"\0") or not members.keys() >= set(offsets):
-        raise UnreadableError("has a damaged symbol index")
+        raise FormatError("has a damaged symbol index")
     return [(symbol, members[offset].name) for symbol, offset in zip(symbols, offsets, strict=True)]

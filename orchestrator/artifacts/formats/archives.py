@@ -26,7 +26,7 @@ def archive_format(data: Data) -> str | None:
 
 
 def open_archive(data: Data, format_name: str, budget: Budget) -> Archive:
-    """Raises UnreadableError, as may each member's `read`."""
+    """Raises FormatError, as may each member's `read`."""
     return _READERS[format_name](data, budget) if format_name in _READERS else _read_stream(data, format_name, budget)
 
 

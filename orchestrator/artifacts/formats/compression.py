@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.artifacts.formats.reading import Budget, Data, UnreadableError
+from orchestrator.artifacts.formats.reading import Budget, Data, FormatError
 
 _IN_MEMORY_BYTES = 32 << 20
 _OUTPUT_STEP_BYTES = 1 << 20
@@ -32,7 +32,7 @@ def unpack(method: str, data: Data, start: int, end: int, budget: Budget) -> tup
         while not stream.eof:
             packed = data[position : min(position + step, end)]
             if not packed:
-                raise UnreadableError(f"has a {method} stream that is cut short")
+                raise FormatError(f"has a {method} stream that is cut short")
             position += len(packed)
             budget.spend_bytes(packed=len(packed), unpacked=0)
             try:
@@ -40,7 +40,7 @@ def unpack(method: str, data: Data, start: int, end: int, budget: Budget) -> tup
                     budget.spend_bytes(packed=0, unpacked=len(chunk))
                     yield chunk
             except errors as error:
-                raise UnreadableError(f"has a damaged {method} stream ({error})") from None
+                raise FormatError(f"has a damaged {method} stream ({error})") from None
         position -= len(stream.unused_data)
 
     content = gather(chunks())
@@ -55,7 +55,7 @@ def unpack_exactly(method: str, data: Data, start: int, end: int, size_bytes: in
         else unpack(method, data, start, end, budget)
     )
     if stop != end or len(content) != size_bytes:
-        raise UnreadableError(f"has a {method} stream of another size than its header says")
+        raise FormatError(f"has a {method} stream of another size than its header says")
     return content
 
 
@@ -102,4 +102,4 @@ def _lz4(packed: bytes, size_bytes: int, budget: Budget) -> bytes:
     try:
         return bytes(lz4.block.decompress(packed, uncompressed_size=size_bytes))
     except (lz4.block.LZ4BlockError, OverflowError, ValueError) as error:
-        raise UnreadableError(f"has a damaged lz4 stream ({error})") from None
+        raise FormatError(f"has a damaged lz4 stream ({error})") from None

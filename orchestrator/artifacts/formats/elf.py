@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from orchestrator.artifacts.formats.reading import Data, UnreadableError, check_span, fields, text
+from orchestrator.artifacts.formats.reading import Data, FormatError, check_span, fields, text
 
 MAGIC = b"\x7fELF"
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
@@ -31,7 +31,9 @@ _SINGLE_TYPES = {*_SYMBOL_TABLE_TYPES, SHT_DYNAMIC, SHT_HASH, SHT_GNU_HASH, SHT_
 _MAX_SINGLE_SECTIONS = 16
 _SECTION_SPACING = 1 << 40
 # Global, local, shared and reserved shared memory, which take no room in a cubin.
-_CUDA_NOBITS_TYPES = (0x70000007, 0x70000009, 0x7000000A, 0x70000015)
+CUDA_NOBITS_TYPES = (SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015)
+# Makes a named tuple in half the time that its own constructor takes.
+_new = tuple.__new__
 
 
 class Section(NamedTuple):
@@ -92,13 +94,13 @@ class Relocation(NamedTuple):
 
 
 class Elf:
-    """Every table is read when first asked for, and raises UnreadableError if it is damaged."""
+    """Every table is read when first asked for, and raises FormatError if it is damaged."""
 
     def __init__(self, data: Data) -> None:
         self.data = data
         self.identity = data[:16]
         if self.identity[4:5] not in (b"\1", b"\2") or self.identity[5:6] not in (b"\1", b"\2"):
-            raise UnreadableError("has a damaged ELF header")
+            raise FormatError("has a damaged ELF header")
         self.word_size = 4 * data[4]
         self.order = "<" if data[5] == 1 else ">"
         self.word = "Q" if self.word_size == 8 else "I"
@@ -113,7 +115,7 @@ class Elf:
         self.sections, self.names_section = self._read_sections(sections_at, header[11], header[12])
         self._first_of_type = {section.type: section for section in reversed(self.sections)}
         if sum(section.type in _SINGLE_TYPES for section in self.sections) > _MAX_SINGLE_SECTIONS:
-            raise UnreadableError("has more symbol and dynamic tables than any linker makes")
+            raise FormatError("has more symbol and dynamic tables than any linker makes")
         self._symbols: dict[int, list[Symbol]] = {}
 
     def content(self, section: Section) -> bytes:
@@ -121,7 +123,7 @@ class Elf:
 
     def section(self, number: int) -> Section:
         if not 0 <= number < len(self.sections):
-            raise UnreadableError(f"refers to section {number}, which it lacks")
+            raise FormatError(f"refers to section {number}, which it lacks")
         return self.sections[number]
 
     def first(self, section_type: int) -> Section | None:
@@ -129,7 +131,7 @@ class Elf:
 
     def rows(self, section: Section, layout: str) -> Iterator[tuple[Any, ...]]:
         if section.stored_size % struct.calcsize(self.order + layout):
-            raise UnreadableError(f"has a {text(section.name)} section that ends in the middle of a row")
+            raise FormatError(f"has a {text(section.name)} section that ends in the middle of a row")
         return struct.iter_unpack(self.order + layout, self.content(section))
 
     def symbols(self, table: Section | None) -> list[Symbol]:
@@ -169,13 +171,13 @@ class Elf:
     def dynamic(self) -> list[tuple[int, int]]:
         section = self.first(SHT_DYNAMIC)
         if section is None and any(segment.type == PT_DYNAMIC for segment in self.segments):
-            raise UnreadableError("has a dynamic segment but no section for it")
+            raise FormatError("has a dynamic segment but no section for it")
         return list(self.rows(section, 2 * self.word)) if section else []
 
     def dynamic_strings(self, *tags: int) -> list[str]:
         offsets = [value for tag, value in self.dynamic if tag in tags]
         section = self.first(SHT_DYNAMIC)
-        return [text(name) for name in self._strings(self.section(section.link), offsets)] if section else []
+        return [text(name) for name in _strings(self.content(self.section(section.link)), offsets)] if section else []
 
     def relocations(self, section: Section, *, within: range = range(1 << 64)) -> list[Relocation]:
         base = self.section(section.info).address if self.is_relocatable else 0
@@ -197,7 +199,7 @@ class Elf:
 
     def _read_segments(self, offset: int, count: int) -> list[Segment]:
         if count > _MAX_SEGMENTS:
-            raise UnreadableError(f"has more than {_MAX_SEGMENTS} segments")
+            raise FormatError(f"has more than {_MAX_SEGMENTS} segments")
         if self.word_size == 8:
             return [Segment(*row) for row in self._table("II6Q", offset, count, "the segment table")]
         rows = self._table("8I", offset, count, "the segment table")
@@ -205,51 +207,43 @@ class Elf:
 
     def _read_sections(self, offset: int, count: int, names_number: int) -> tuple[list[Section], int]:
         if not offset:
-            raise UnreadableError("has no section table")
+            raise FormatError("has no section table")
         layout = f"II4{self.word}II2{self.word}"
         first = fields(self.order + layout, self.data, offset, "the section table")
         rows = self._table(layout, offset, count or first[5], "the section table")
         names_number = first[6] if names_number == _EXTENDED_INDEX else names_number
         if max([names_number, *(row[6] for row in rows)]) >= len(rows) or rows[0][1] != SHT_NULL:
-            raise UnreadableError("has a damaged section table")
-        sections = [
-            Section._make(
-                (n, b"", *row[1:3], n * _SECTION_SPACING if self.is_relocatable else row[3], *row[4:], row[3])
-            )
-            for n, row in enumerate(rows)
-        ]
-        for number, section in enumerate(sections):
-            if self.machine == EM_CUDA and section.type in _CUDA_NOBITS_TYPES:
-                sections[number] = section._replace(type=SHT_NOBITS)
-            elif section.stored_size:
-                check_span(self.data, section.offset, section.size, f"section {number}")
+            raise FormatError("has a damaged section table")
+        empty_types = CUDA_NOBITS_TYPES if self.machine == EM_CUDA else (SHT_NOBITS,)
+        stored = [row for row in rows if row[5] and row[1] and row[1] not in empty_types]
+        check_span(self.data, 0, max((row[4] + row[5] for row in stored), default=0), "a section")
         # A few sections of a cubin share their bytes. Many that did would make the work quadratic.
-        if sum(section.stored_size for section in sections) > 3 * len(self.data):
-            raise UnreadableError("has sections that overlap")
-        names = self._strings(sections[names_number], [row[0] for row in rows])
-        return [section._replace(name=name) for section, name in zip(sections, names, strict=True)], names_number
-
-    def _strings(self, table: Section, offsets: list[int]) -> list[bytes]:
-        blob = self.content(table)
-        # Names share their ends, but not so much that a small file spells out gigabytes.
-        allowed_bytes = 16 * len(blob) + 64 * len(offsets)
-        names = []
-        for offset in offsets:
-            end = blob.find(b"\0", offset) if offset < len(blob) else -1
-            allowed_bytes -= end - offset
-            if end < 0 or allowed_bytes < 0:
-                raise UnreadableError("has a damaged string table")
-            names.append(blob[offset:end])
-        return names
+        if sum(row[5] for row in stored) > 3 * len(self.data):
+            raise FormatError("has sections that overlap")
+        names_at, names_size = rows[names_number][4:6]
+        names = _strings(self.data[names_at : names_at + names_size], [row[0] for row in rows])
+        return [
+            _new(
+                Section,
+                (
+                    *(number, name, SHT_NOBITS if kind in empty_types else kind, flags),
+                    number * _SECTION_SPACING if self.is_relocatable else address,
+                    *(start, size, link, info, align, entry_size, address),
+                ),
+            )
+            for number, name, (_, kind, flags, address, start, size, link, info, align, entry_size) in zip(
+                range(len(rows)), names, rows, strict=True
+            )
+        ], names_number
 
     def _read_symbols(self, table: Section) -> list[Symbol]:
         if table.type not in _SYMBOL_TABLE_TYPES:
-            raise UnreadableError(f"takes {text(table.name)} for a symbol table")
+            raise FormatError(f"takes {text(table.name)} for a symbol table")
         if self.word_size == 8:
             rows = list(self.rows(table, "IBBHQQ"))
         else:
             rows = [(row[0], *row[3:], *row[1:3]) for row in self.rows(table, "IIIBBH")]
-        names = self._strings(self.section(table.link), [row[0] for row in rows])
+        names = _strings(self.content(self.section(table.link)), [row[0] for row in rows])
         wide = self.first(SHT_SYMTAB_SHNDX)
         wide_numbers = [number for (number,) in self.rows(wide, "I")] if wide else []
         symbols: list[Symbol] = []
@@ -259,8 +253,23 @@ class Elf:
             elif number >= _FIRST_RESERVED_INDEX:
                 number -= 0x10000
             if number >= len(self.sections):
-                raise UnreadableError(f"has a symbol in section {number}, which it lacks")
+                raise FormatError(f"has a symbol in section {number}, which it lacks")
             if self.is_relocatable and number > 0:
                 value += number * _SECTION_SPACING
-            symbols.append(Symbol(name, value, size, info & 0xF, info >> 4, other, number))
+            symbols.append(_new(Symbol, (name, value, size, info & 0xF, info >> 4, other, number)))
         return symbols
+
+
+def _strings(blob: bytes, offsets: list[int]) -> list[bytes]:
+    if max(offsets, default=-1) > blob.rfind(b"\0"):
+        raise FormatError("has a damaged string table")
+    # Names share their ends, but not so much that a small file spells out gigabytes.
+    allowed_bytes = 16 * len(blob) + 64 * len(offsets)
+    names = []
+    for offset in offsets:
+        end = blob.find(0, offset)
+        allowed_bytes -= end - offset
+        if allowed_bytes < 0:
+            raise FormatError("has a damaged string table")
+        names.append(blob[offset:end])
+    return names

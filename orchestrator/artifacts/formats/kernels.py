@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from orchestrator.artifacts.formats import elf
-from orchestrator.artifacts.formats.reading import Data, UnreadableError
+from orchestrator.artifacts.formats.reading import Data, FormatError
 
 _CUDA_ENTRY = 0x10
 _PTX_START = re.compile(rb"^\s{0,8}\.version [0-9]", re.MULTILINE)
@@ -59,7 +59,7 @@ def _elf_symbols(binary: elf.Elf) -> list[DeviceSymbol]:
         )
         found.append(DeviceSymbol(symbol.name, kind, first, last, symbol.size))
     if sum(symbol.end - symbol.start for symbol in found) > 16 * len(binary.data):
-        raise UnreadableError("has device symbols that overlap")
+        raise FormatError("has device symbols that overlap")
     return found
 
 

@@ -16,11 +16,11 @@ MAX_RATIO = 100
 FREE_UNPACKED_BYTES = 128 << 20
 
 
-class UnreadableError(UsageError):
+class FormatError(UsageError):
     """A file is damaged, or uses a feature that is not read. The message has no subject: `is cut short`."""
 
 
-class LimitError(UnreadableError):
+class LimitError(FormatError):
     """A file is past a limit. Nothing more of it is read."""
 
 
@@ -66,7 +66,7 @@ def map_file(path: Path) -> Data:
 
 def check_span(data: Data, offset: int, size: int, what: str) -> None:
     if offset < 0 or size < 0 or offset + size > len(data):
-        raise UnreadableError(f"is cut short or damaged: {what} lies outside it")
+        raise FormatError(f"is cut short or damaged: {what} lies outside it")
 
 
 def take(data: Data, offset: int, size: int, what: str) -> bytes:

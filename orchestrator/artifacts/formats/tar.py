@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from orchestrator.artifacts.formats.members import Archive, Member, file_kind
-from orchestrator.artifacts.formats.reading import Budget, Data, UnreadableError, check_span, take, text
+from orchestrator.artifacts.formats.reading import Budget, Data, FormatError, check_span, take, text
 
 _BLOCK = 512
 _KINDS = {b"1": "hard link", b"2": "link", b"3": "character device", b"4": "block device", b"5": "folder", b"6": "pipe"}
@@ -24,7 +24,7 @@ def read_tar(data: Data, budget: Budget) -> Archive:
     for _ in range(_count_headers(data, budget)):
         header = take(data, position, _BLOCK, "a header")
         if _number(header[148:156]) != sum(header[:148]) + 8 * ord(" ") + sum(header[156:]):
-            raise UnreadableError(f"has a damaged header at offset {position:#x}")
+            raise FormatError(f"has a damaged header at offset {position:#x}")
         start, size = position + _BLOCK, _number(header[124:136])
         check_span(data, start, size, "a member")
         position = start + size + -size % _BLOCK
@@ -36,7 +36,7 @@ def read_tar(data: Data, budget: Budget) -> Archive:
             spare.clear()
             continue
         if size > _MAX_EXTENSION_BYTES:
-            raise UnreadableError("has an extended header of more than 1 MiB")
+            raise FormatError("has an extended header of more than 1 MiB")
         body = data[start : start + size]
         spare += header[500:].rstrip(b"\0")
         if flag in b"LK":
@@ -76,7 +76,7 @@ def _member(header: bytes, extension: dict[bytes, bytes], spare: bytes, read: "p
     name = extension.pop(b"path", prefix + b"/" + name if prefix else name)
     flag, mode = header[156:157], _number(header[100:108])
     if flag == b"S" or b"size" in extension:
-        raise UnreadableError("has a sparse member, or one of more than 8 GiB")
+        raise FormatError("has a sparse member, or one of more than 8 GiB")
     kind = file_kind(mode) if flag in b"0\0" else _KINDS.get(flag, f"member of type {text(flag)}")
     if link := extension.pop(b"linkpath", link):
         kind += f" to {text(link)}"
@@ -99,7 +99,7 @@ def _number(raw: bytes) -> int:
         return int.from_bytes(raw[1:])
     digits = raw.strip(b" \0")
     if digits.strip(b"01234567"):
-        raise UnreadableError("has a damaged header")
+        raise FormatError("has a damaged header")
     return int(digits or b"0", 8)
 
 
@@ -110,7 +110,7 @@ def _pax_records(body: bytes, budget: Budget) -> dict[bytes, bytes]:
         match = _PAX_RECORD.match(body, position)
         position += int(match[1]) if match else 0
         if not match or position <= match.end() or body[position - 1 : position] != b"\n":
-            raise UnreadableError("has a damaged pax header")
+            raise FormatError("has a damaged pax header")
         records[match[2]] = body[match.end() : position - 1]
         budget.spend_members(len(records) > 16)
     return records

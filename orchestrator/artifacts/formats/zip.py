@@ -11,7 +11,7 @@ from orchestrator.artifacts.formats.members import Archive, Member, file_kind
 from orchestrator.artifacts.formats.reading import (
     Budget,
     Data,
-    UnreadableError,
+    FormatError,
     check_span,
     fields,
     outside,
@@ -57,7 +57,7 @@ def read_zip(data: Data, budget: Budget) -> Archive:
         position = next_position
     rest = outside(data, spans, 0, len(data))
     if sum(end - start for start, end in spans) + sum(len(stretch) for _, stretch in rest) != len(data):
-        raise UnreadableError("has members that overlap")
+        raise FormatError("has members that overlap")
     metadata["layout"] = sorted(range(count), key=lambda index: members[index][0]) == list(range(count))
     return Archive(format="zip", members=[member for _, member in members], metadata=metadata, rest=rest)
 
@@ -78,7 +78,7 @@ def _read_end(data: Data) -> tuple[int, int, list[tuple[int, int]], dict[str, ob
         metadata["zip64"] = versions
         spans += [(end - 20, end), (wide_end, wide_end + 56)]
     if not sound or start + size != spans[-1][0]:
-        raise UnreadableError("has a damaged end record, or spans several disks")
+        raise FormatError("has a damaged end record, or spans several disks")
     return count, start, spans, metadata
 
 
@@ -86,7 +86,7 @@ def _read_member(data: Data, position: int, budget: Budget) -> tuple[Member, tup
     """The member listed at `position`, the span of its local record, and the position of the next."""
     entry = _Central(*fields("<4sHHHHIIIIHHHHHII", data, position, "the central directory"))
     if entry.magic != b"PK\1\2" or entry.disk:
-        raise UnreadableError("has a damaged central directory")
+        raise FormatError("has a damaged central directory")
     name = take(data, position + 46, entry.name_length, "a name")
     position += 46 + entry.name_length
     extras = _split_extras(take(data, position, entry.extra_length, "an extra field"))
@@ -135,7 +135,7 @@ def _read_local(data: Data, entry: _Central, name: bytes) -> tuple[int, int, lis
         sound &= fields(layout, data, end, "a data descriptor") == (entry.crc, entry.packed_size, entry.size)
         end += struct.calcsize(layout)
     if not sound:
-        raise UnreadableError(f"has two headers for {text(name)} that disagree")
+        raise FormatError(f"has two headers for {text(name)} that disagree")
     return start, end, extras, version, time
 
 
@@ -163,9 +163,9 @@ def _widen(values: list[int], extras: list[tuple[int, bytes]]) -> list[int]:
 def _read_content(data: Data, start: int, entry: _Central, budget: Budget) -> Data:
     method = _METHODS.get(entry.method)
     if method is None or entry.flags & _ENCRYPTED:
-        raise UnreadableError("is encrypted, or compressed by a method that is not read")
+        raise FormatError("is encrypted, or compressed by a method that is not read")
     end = start + entry.packed_size
     content = data[start:end] if method == "stored" else unpack_exactly(method, data, start, end, entry.size, budget)
     if (zlib.crc32(content), len(content)) != (entry.crc, entry.size):
-        raise UnreadableError("does not match its checksum")
+        raise FormatError("does not match its checksum")
     return content
