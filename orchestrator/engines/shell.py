@@ -30,10 +30,15 @@ printf '\\001{marker}%03d' 0
 
 # The script runs in the foreground, since a background job would inherit an ignored SIGINT. Meanwhile a watcher holds
 # the stream: a line or its end makes it kill all but process 1, again and again in case the script had yet to start.
+# The line `:` only interrupts them. Process 1 is told, and then waits until no other than the watcher is left.
 _RUN = """{{
-{{ trap '' HUP TERM; read -r _ <&9; while :; do kill -9 -1; done; }} >/dev/null &
+interrupted=; trap interrupted=1 USR1
+{{ trap '' HUP TERM; while read -r line <&9 && [ "$line" = : ]; do kill -USR1 1; kill -INT -1; done
+while :; do kill -9 -1; done; }} >/dev/null &
 (exec </dev/null 2>&1 9<&-; eval {script})
-status=$?; kill -9 -1; wait; printf '\\001{marker}%03d' $status
+status=$?
+while [ "$interrupted" ] && (set -- /proc/[0-9]*; [ $# -gt 3 ]); do sleep 0.05; done
+kill -9 -1; wait; printf '\\001{marker}%03d' $status
 }}
 """
 
@@ -75,12 +80,13 @@ class Shell:
             raise EngineError(f"{error} {said.decode(errors='replace')}".strip()) from None
         self.uid, self.gid = map(int, said.split()[-2:])
 
-    def run(self, script: str, sink: Sink, *, timeout_seconds: float) -> Outcome:
+    def run(self, script: str, sink: Sink, *, timeout_seconds: float, grace_seconds: float = 0) -> Outcome:
         """Run a POSIX sh script with no input, passing on its output as it comes. None of its processes outlives it.
 
+        At the timeout they are interrupted, as by Ctrl-C, and those that outlast `grace_seconds` are killed.
         Raises CancelledError if the run is interrupted, and EngineError if the container dies.
         """
-        return self._exchange(_RUN, script, sink, timeout_seconds)
+        return self._exchange(_RUN, script, sink, timeout_seconds, grace_seconds)
 
     def capture(self, script: str, *, timeout_seconds: float = 600) -> tuple[Outcome, bytes]:
         """Like `run`, for a script of our own whose output is small."""
@@ -111,7 +117,9 @@ class Shell:
         except OSError:
             raise EngineError(self._stream.explain_end()) from None
 
-    def _exchange(self, template: str, script: str, sink: Sink, timeout_seconds: float) -> Outcome:
+    def _exchange(
+        self, template: str, script: str, sink: Sink, timeout_seconds: float, grace_seconds: float = 0
+    ) -> Outcome:
         nonce = uuid.uuid4().hex
         marker = b"\x01" + nonce.encode()
         try:
@@ -127,9 +135,12 @@ class Shell:
             if self._cancel.is_set():
                 sink(pending)
                 raise CancelledError("interrupted")
-            if now > deadline:
+            if now > deadline and grace_seconds and stopped_at is None:
+                stopped_at, deadline = now, now + grace_seconds
+                self._send(":\n")
+            elif now > deadline:
                 stopped_at = stopped_at or now
-                if now > stopped_at + _STOP_SECONDS:
+                if now > stopped_at + grace_seconds + _STOP_SECONDS:
                     raise EngineError("the container stopped answering; a process may be stuck in a driver")
                 deadline = now + 0.5
                 self.stop()

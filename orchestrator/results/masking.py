@@ -5,18 +5,25 @@ import html
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import is_dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus, unquote
 
+from orchestrator.artifacts.formats.reading import Budget, Data, LimitError, UnreadableError, check_depth, map_file
+
 MASK = "***"
+URL_CREDENTIALS = "the credentials of a URL"
 SHORTEST_SECRET = 4
 SHORTEST_SOUGHT = 8
 _SHORTEST_TOKEN = 16
 """A user name this long in a URL is taken for a token."""
 _CREDENTIALS = re.compile(r"(?<=://)([^\s/]+)@")
 _BARE_PROXY = re.compile(r"[^\s/@]+:[^\s/]+@[\w.-]+(:\d+)?/?")
+_WRAP = rb"\s{0,2}"
+"""`base64` and its kin break their output into lines."""
 _NAMES = frozenset({"name", "folder", "log", "file", "md5", "sha256", "digest"})
 """Fields that lead to an entry or a file, and must stay as they are."""
 _Value = TypeVar("_Value")
@@ -32,7 +39,6 @@ def _spellings(value: str) -> set[str]:
     raw = os.fsencode(value)
     return {
         value,
-        *(line.strip() for line in value.splitlines()),
         markup,
         markup.replace('"', "&quot;"),
         markup.replace('"', "&quot;").replace("'", "&apos;"),
@@ -42,49 +48,112 @@ def _spellings(value: str) -> set[str]:
         repr(value)[1:-1],
         quote(raw, safe=""),
         quote_plus(raw),
-        *(_base64(raw, offset) for offset in range(3)),
     }
 
 
-def _base64(raw: bytes, offset: int) -> str:
-    """The characters that `raw` alone decides when it comes `offset` bytes into a text, as after `user:`."""
-    encoded = base64.b64encode(bytes(offset) + raw).decode()
-    return encoded[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
+def _in_base64(value: str) -> Iterator[str]:
+    """The characters that a value alone decides, at each of the three offsets at which it can lie in a text."""
+    raw = os.fsencode(value)
+    for offset in range(3):
+        yield base64.b64encode(bytes(offset) + raw).decode()[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
+
+
+def _long_enough(words: Iterable[str]) -> set[bytes]:
+    return {os.fsencode(word) for word in words if len(word) >= SHORTEST_SECRET}
+
+
+def _credentials_in(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each URL's credentials as a whole, and each part of them that is secret by itself."""
+    # A proxy is often given without a scheme.
+    urls = (f"://{text}" if _BARE_PROXY.fullmatch(text) else text for text in texts)
+    for credentials in (found for url in urls for found in _CREDENTIALS.findall(url)):
+        if "$" in credentials and re.fullmatch(r"([^:]*:)?[\"']?\$\{?\w+\}?[\"']?", credentials):
+            continue  # a script's reference to a variable
+        name, colon, password = credentials.partition(":")
+        for part in [password] * bool(colon) + [name] * (len(name) >= _SHORTEST_TOKEN):
+            yield credentials, part
+            yield unquote(credentials), unquote(part)
 
 
 class SecretFinder:
-    """Looks for whole values in a file that cannot be masked. Short ones would turn up in any binary by chance."""
+    """Looks for secrets in what cannot be masked. Short ones would turn up in any binary by chance."""
 
-    def __init__(self, secrets: Mapping[str, str]) -> None:
-        self._values = {name: os.fsencode(value) for name, value in secrets.items() if len(value) >= SHORTEST_SOUGHT}
-        self._longest = max(map(len, self._values.values()), default=0)
+    def __init__(self, secrets: Mapping[str, str], *, urls: Iterable[str] = ()) -> None:
+        """`secrets` is by name, and `urls` is any text that may hold some."""
+        values: dict[str, str] = {}
+        for whole, part in _credentials_in([*secrets.values(), *urls]):
+            # A password such as `password` is a word that programs hold by themselves.
+            is_word = part.isalpha() and len(part) < _SHORTEST_TOKEN
+            values |= dict.fromkeys([whole] if is_word else [whole, part], URL_CREDENTIALS)
+        values |= {value: name for name, value in secrets.items()}
+        self._words = {
+            os.fsencode(word): name
+            for value, name in values.items()
+            if len(value) >= SHORTEST_SOUGHT
+            for word in (*_spellings(value), *_in_base64(value))
+        }
+        self._longest = max(map(len, self._words), default=0)
         self._tail = b""
         self.found: str | None = None
-        """The name of one that was seen."""
+        """The name of one that was seen, or URL_CREDENTIALS."""
+
+    def __bool__(self) -> bool:
+        return bool(self._words)
 
     def update(self, chunk: bytes) -> None:
-        if self._values and not self.found:
+        """The next part of a stream, which is searched as it is."""
+        if self._words and not self.found:
             data = self._tail + chunk
-            self.found = next((name for name, value in self._values.items() if value in data), None)
+            self._look_at(data)
             self._tail = data[-self._longest :]
+
+    def search(self, path: Path) -> None:
+        """A file, and all that is packed in it. Raises LimitError if that is too much to tell."""
+        if self._words and not self.found:
+            data = map_file(path)
+            self._unpack(data, Budget(len(data)), depth=0)
+
+    def _look_at(self, data: Data) -> None:
+        self.found = self.found or next((name for word, name in self._words.items() if data.find(word) >= 0), None)
+
+    def _unpack(self, data: Data, budget: Budget, *, depth: int) -> None:
+        from orchestrator.artifacts.formats.archives import archive_format, open_archive
+
+        self._look_at(data)
+        if self.found or not (format_name := archive_format(data)):
+            return
+        check_depth(depth)
+        with _unless_damaged():
+            for member in open_archive(data, format_name, budget).members:
+                with _unless_damaged():
+                    self._unpack(member.read(), budget, depth=depth + 1)
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    """What cannot be unpacked gives nothing away, to a comparison either."""
+    try:
+        yield
+    except LimitError:
+        raise
+    except UnreadableError:
+        pass
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str] = (), *, urls: Iterable[str] = ()) -> None:
         """`urls` is any text that may hold some."""
-        values = list(secrets)
-        # A proxy is often given without a scheme.
-        texts = [f"://{text}" if _BARE_PROXY.fullmatch(text) else text for text in (*values, *urls)]
-        for credentials in (found for text in texts for found in _CREDENTIALS.findall(text)):
-            if "$" in credentials and re.fullmatch(r"([^:]*:)?[\"']?\$\{?\w+\}?[\"']?", credentials):
-                continue  # a script's reference to a variable
-            name, colon, password = credentials.partition(":")
-            parts = [credentials, password] * bool(colon) + [name] * (len(name) >= _SHORTEST_TOKEN)
-            values += [*parts, *map(unquote, parts)]
-        words = {os.fsencode(word) for value in values for word in _spellings(value) if len(word) >= SHORTEST_SECRET}
-        self._spans_lines = any(b"\n" in word for word in words)
-        self._longest = max(map(len, words), default=0)
-        self._pattern = re.compile(b"|".join(map(re.escape, sorted(words, key=len, reverse=True)))) if words else None
+        values = set(secrets)
+        values |= {value for pair in _credentials_in([*values, *urls]) for value in pair}
+        lines = {line.strip() for value in values for line in value.splitlines()}
+        plain = _long_enough(lines.union(*map(_spellings, values)))
+        self._encoded = _long_enough(word for value in values for word in _in_base64(value))
+        patterns = {word: re.escape(word) for word in plain}
+        patterns |= {word: _WRAP.join(re.escape(bytes([byte])) for byte in word) for word in self._encoded}
+        self._spans_lines = any(b"\n" in word for word in plain)
+        self._longest = max([0, *map(len, plain), *(3 * len(word) for word in self._encoded)])
+        longest_first = (patterns[word] for word in sorted(patterns, key=len, reverse=True))
+        self._pattern = re.compile(b"|".join(longest_first)) if patterns else None
 
     def __bool__(self) -> bool:
         return self._pattern is not None
@@ -107,6 +176,15 @@ class Masker:
             )
         return cast(_Value, masked)
 
+    def _may_go_on(self, lines: bytes) -> bool:
+        """Whether a secret may have begun in these lines that ends in a later one."""
+        joined = b"".join(lines.split())
+        return self._spans_lines or any(
+            word.startswith(joined[start:])
+            for word in self._encoded
+            for start in range(max(0, len(joined) - len(word)), len(joined))
+        )
+
     def stream(self, sink: Callable[[bytes], object]) -> Callable[[bytes], object]:
         """A sink that masks across the borders of chunks. It holds a little back until it is given an empty one."""
         pattern, held = self._pattern, b""
@@ -118,8 +196,8 @@ class Masker:
             data = held + chunk
             # Whether a secret starts before this point, and how long it is, no later chunk can change.
             decided = max(0, len(data) - self._longest + 1) if chunk else len(data)
-            if not self._spans_lines:
-                decided = max(decided, data.rfind(b"\n") + 1)
+            if (line_end := data.rfind(b"\n") + 1) > decided and not self._may_go_on(data[decided:line_end]):
+                decided = line_end
             pieces, position = [], 0
             for match in pattern.finditer(data):
                 if match.start() >= decided:

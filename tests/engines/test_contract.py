@@ -68,6 +68,15 @@ def test_a_timeout_kills_the_script_and_keeps_its_files(bench):
     assert say(container, "cat /tmp/f") == "kept"
 
 
+def test_a_timeout_interrupts_first_and_kills_what_outlasts_the_grace(bench):
+    shell, said = bench.start().shell, bytearray()
+    tidy = "bash -c 'trap \"sleep 0.3; echo tidied; exit\" INT; sleep 99'; echo went on"
+    assert shell.run(tidy, said.extend, timeout_seconds=1, grace_seconds=200).timed_out
+    assert shell.run("trap '' INT; sleep 999", said.extend, timeout_seconds=0.3, grace_seconds=0.3).timed_out
+    assert shell.run("sleep 999 & echo next", said.extend, timeout_seconds=200, grace_seconds=200).ok
+    assert said.split() == [b"tidied", b"next"]
+
+
 def test_no_process_outlives_its_script(bench):
     container = bench.start()
     pid = say(container, "setsid sleep 99 & echo $!")

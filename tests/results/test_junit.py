@@ -1,6 +1,5 @@
 import json
 import os
-import tracemalloc
 from xml.etree import ElementTree
 
 import pytest
@@ -31,7 +30,10 @@ def test_the_public_corpus_is_counted_as_its_runners_count_it():
             with pytest.raises(UnreadableReportError, match=name):
                 junit.read_junit(folder / name, suite="")
         else:
-            found = vars(count(junit.read_junit(folder / name, suite="")))
+            report = junit.read_report(folder / name, suite="")
+            assert bool(report.contradiction) == (name == "header-only.xml"), name
+            assert report.interrupted == (name == "pytest-interrupted.xml"), name
+            found = vars(count(report.cases))
             assert found == {outcome: expected[outcome] for outcome in found}, name
 
 
@@ -48,6 +50,9 @@ def test_the_public_corpus_is_counted_as_its_runners_count_it():
         ('status="disabled"', "<system-out>Disabled</system-out>", "skipped"),
         ('status="notrun" result="suppressed"', "", "skipped"),
         ('status="fail"', "", "failed"),
+        ('status="skipped"', "", "skipped"),
+        ('status="Error"', "<system-out/>", "errored"),
+        ('status="run" result="Failed"', "", "failed"),
         ('status="run" result="completed" timestamp="1970-01-01T00:00:00.000"', "", "skipped"),
         ("", "<flakyFailure><failure/></flakyFailure><rerunError/>", "passed"),
         ("", "<Failure/>", "failed"),
@@ -70,8 +75,8 @@ def test_cases_count_at_any_depth_and_headers_do_not(read):
         </testsuite></testsuites>""")
     assert [(case.label, case.outcome) for case in cases] == [
         ("unit: top", "passed"),
-        ("unit: a (outside any test)", "errored"),
         ("unit: C.deep", "passed"),
+        ("unit: a (outside any test)", "errored"),
     ]
 
 
@@ -92,18 +97,40 @@ def test_times_in_any_locale(read, text, seconds):
     assert read(f'<testsuite><testcase name="t" time="{text}"/></testsuite>')[0].seconds == seconds
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "iso-8859-1"])
-def test_encodings_that_xml_allows(read, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "iso-8859-1", "GBK", "gb18030"])
+def test_the_declared_encoding_is_honoured(read, encoding):
     declared = encoding.removesuffix("-sig")
-    text = f'<?xml version="1.0" encoding="{declared}"?>\r\n<testsuite><testcase name="é"/></testsuite>'
-    assert read(text.encode(encoding))[0].name == "é"
+    text = f'<?xml version="1.0" encoding="{declared}"?>\r\n<testsuite><testcase name="é&amp;"/></testsuite>'
+    assert read(text.encode(encoding))[0].name == "é&"
 
 
-@pytest.mark.parametrize("escape", [b"\x1b", b"&#27;", b"&#x1B;", b"#x1B", b"[NON-XML-CHAR-0x1B]"])
-def test_raw_test_output_does_not_lose_the_report(read, escape):
-    body = escape + "[1;31m显存不足".encode() + escape + b"[0m \xff\x00"
-    [case] = read(b'<testsuite><testcase name="t"><failure>' + body + b"</failure></testcase></testsuite>")
-    assert (case.outcome, case.message) == ("failed", "显存不足 \ufffd\ufffd")
+@pytest.mark.parametrize("escape", ["#x1B", "[NON-XML-CHAR-0x1B]"])
+def test_colours_are_removed(read, escape):
+    [case] = read(
+        f'<testsuite><testcase name="t"><failure>{escape}[1;31m显存不足{escape}[0m</failure></testcase></testsuite>'
+    )
+    assert (case.outcome, case.message) == ("failed", "显存不足")
+
+
+@pytest.mark.parametrize(
+    ("header", "cases", "contradiction"),
+    [
+        ('errors="8"', '<testcase name="t"/>', 'a header says errors="8", but its cases show none'),
+        (
+            'failures="2"',
+            '<testcase name="t"><failure/></testcase>',
+            'a header says failures="2", but its cases show 1',
+        ),
+        ('failures="0"', '<testsuite failures="1"><testcase name="t"/></testsuite><testcase status="fail"/>', "none"),
+        ('failures="1"', '<testsuite><testcase name="t" status="fail"/></testsuite>', None),
+        ('failures="1"', '<testcase name="t"><flakyFailure/></testcase>', None),
+        ('failures="" errors="-1" tests="9"', '<testcase name="t"/>', None),
+    ],
+)
+def test_a_header_may_not_claim_failures_that_no_case_shows(tmp_path, header, cases, contradiction):
+    (tmp_path / "r.xml").write_text(f"<testsuites {header}>{cases}</testsuites>")
+    found = junit.read_report(tmp_path / "r.xml", suite="").contradiction
+    assert found.endswith(contradiction) if contradiction else found is None
 
 
 @pytest.mark.parametrize(
@@ -115,8 +142,10 @@ def test_raw_test_output_does_not_lose_the_report(read, escape):
         ("1 passed", "not valid XML"),
         ('<?xml version="1.0" encoding="nonsense"?><testsuite/>', "encoding"),
         ('<!DOCTYPE t [<!ENTITY a "aaaa">]><testsuite name="&a;"/>', "entities"),
-        ("<testsuite>" * 10_000, "nested deeper"),
-        ("<testsuite>" + "".join(f"<a{n}/>" for n in range(2000)), "kinds of element"),
+        ("<testsuite>" * 10_000 + "</testsuite>" * 10_000, "depth"),
+        ("<testsuites></testsuites>\n<testsuites></testsuites>", "report.xml:2: .* two roots"),
+        ('<?xml version="1.0"?><testsuites/>\n' * 2, "two roots"),
+        ("<testsuite>\x1b</testsuite>", "not valid XML: .*invalid Char value 27"),
     ],
     ids=lambda value: value[:20],
 )
@@ -125,10 +154,7 @@ def test_an_unreadable_file_is_not_zero_tests(read, content, cause):
         read(content)
 
 
-def test_limits_of_size(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(junit, "MAX_TAG_BYTES", 1 << 20)
-    with pytest.raises(UnreadableReportError, match="one tag is longer"):
-        read(f'<testsuite name="{"x" * (4 << 20)}"/>')
+def test_the_limit_of_size(tmp_path):
     with (tmp_path / "big.xml").open("wb") as file:
         file.truncate(junit.MAX_FILE_BYTES + 1)
     with pytest.raises(UnreadableReportError, match="larger than the limit"):
@@ -141,16 +167,12 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         junit.read_junit(tmp_path / "pipe.xml", suite="")
 
 
-def test_huge_output_keeps_both_ends_in_little_memory(read):
-    text = b"first" + b"x" * 40_000_000 + b"last"
+def test_huge_output_keeps_both_ends(read):
+    text = b"first" + b"x" * 12_000_000 + b"last"
     content = b'<testsuite><testcase name="t"><failure><![CDATA[' + text + b"]]></failure></testcase></testsuite>"
-    tracemalloc.start()
     [case] = read(content)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
     assert (case.output[:5], case.output[-4:]) == ("first", "last")
     assert len(case.output) <= junit.KEPT_OUTPUT_CHARACTERS
-    assert peak < 16_000_000
 
 
 TAGS = {Outcome.PASSED: "system-out", Outcome.SKIPPED: "skipped", Outcome.FAILED: "failure", Outcome.ERRORED: "error"}

@@ -1,9 +1,15 @@
 import base64
+import gzip
+import io
+import tarfile
+import zipfile
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.results.masking import Masker, SecretFinder, without_credentials
+from orchestrator.artifacts.formats.reading import LimitError
+from orchestrator.results.masking import URL_CREDENTIALS, Masker, SecretFinder, without_credentials
 
 
 @given(st.lists(st.text("ab\n", max_size=9)), st.lists(st.text("ab", min_size=4, max_size=6), min_size=1, max_size=3))
@@ -47,3 +53,61 @@ def test_a_secret_is_found_in_a_file_however_it_is_cut(chunks, secret):
     for chunk in chunks:
         finder.update(chunk.encode())
     assert finder.found == ("KEY" if secret in "".join(chunks) else None)
+
+
+@given(st.binary(max_size=80), st.sampled_from([4, 64, 76]), st.sampled_from(["\n", "\r\n"]), st.integers(1, 99))
+def test_wrapped_base64_is_masked_however_it_is_cut(before, width, line_end, step):
+    secret = "".join(f"{n:03}" for n in range(31))
+    encoded = base64.b64encode(before + secret.encode()).decode()
+    text = "".join(encoded[at : at + width] + line_end for at in range(0, len(encoded), width)).encode()
+    written = bytearray()
+    sink = Masker([secret]).stream(written.extend)
+    for at in range(0, len(text) + step, step):
+        sink(text[at : at + step])
+    assert len(b"".join(written.split())) <= len(before) * 4 // 3 + 8
+
+
+def zipped(content):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("damaged.gz", b"\x1f\x8b\x08 is how gzip starts")
+        archive.writestr("member", content)
+    return packed.getvalue()
+
+
+def tarred(content):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:xz", preset=0) as archive:
+        member = tarfile.TarInfo("content")
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+@given(
+    packers=st.lists(st.sampled_from([zipped, tarred, gzip.compress]), max_size=3),
+    case=st.sampled_from(
+        [
+            ("key=s3cret-value", "KEY"),
+            ("index=https://me:password@x.invalid", URL_CREDENTIALS),
+            ("p@ss-w0rd", URL_CREDENTIALS),
+            (base64.b64encode(b"me:password").decode(), URL_CREDENTIALS),
+            ("Enter your password", None),
+        ]
+    ),
+)
+def test_secrets_and_credentials_are_found_inside_archives(tmp_path_factory, packers, case):
+    content = case[0].encode() * 20
+    for pack in packers:
+        content = pack(content)
+    (path := tmp_path_factory.mktemp("archives") / "file").write_bytes(content)
+    finder = SecretFinder({"KEY": "s3cret-value"}, urls=["https://me:password@x.invalid", "a:p%40ss-w0rd@b"])
+    finder.search(path)
+    assert finder.found == case[1]
+
+
+def test_an_archive_that_is_nested_too_deep_is_not_called_clean(tmp_path):
+    content = b""
+    for _ in range(10):
+        content = gzip.compress(content)
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(LimitError):
+        SecretFinder({"KEY": "s3cret-value"}).search(tmp_path / "file")
