@@ -42,6 +42,15 @@ class DeviceError(SamebuildError):
     """A leased device cannot be exposed, or the container does not see exactly the leased ones."""
 
 
+class CardError(DeviceError):
+    """The container does not get on with the cards that it was given. Others may do."""
+
+    def __init__(self, message: str, suspects: list[str]) -> None:
+        super().__init__(message)
+        self.suspects = suspects
+        """The ids of the cards that may be at fault."""
+
+
 class ClusterError(SamebuildError):
     """The scheduler or a worker cannot be reached or used."""
 

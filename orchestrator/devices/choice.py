@@ -28,7 +28,9 @@ def _outside_callers_share(vendor: Vendor, devices: Sequence[Device]) -> dict[in
     reasons: dict[int, str] = {}
     left = list(devices)
     narrowed = False
-    for variable in (*vendor.toolkit.env, *vendor.visible_env):
+    for known_as in (*vendor.toolkit.env, *vendor.visible_env):
+        alias = vendor.visible_env_aliases.get(known_as)
+        variable = alias if alias and os.environ.get(alias) and known_as not in os.environ else known_as
         value = os.environ.get(variable)
         if value is None or value.strip().lower() == "all":
             continue
@@ -37,7 +39,7 @@ def _outside_callers_share(vendor: Vendor, devices: Sequence[Device]) -> dict[in
             places = {str(place): str(device.index) for place, device in enumerate(left)}
             names = [places.get(name, "") if name.isdigit() else name for name in names]
         chosen = list(dict.fromkeys(device for name in names for device in left if device.is_called(name)))
-        if variable in vendor.visible_env:
+        if known_as in vendor.visible_env:
             narrowed = True
         elif not chosen:
             # Inside a container, a runtime's variable has done its work and holds "void" or the host's numbers.

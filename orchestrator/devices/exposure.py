@@ -1,5 +1,6 @@
 """Work out what a container must be given to see the leased cards and no others, without privileges."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,7 @@ from orchestrator.devices.device import Device
 from orchestrator.devices.driver import SYSTEM_LIBRARIES, find_driver
 from orchestrator.devices.driver import driver_digest as driver_digest
 from orchestrator.devices.host import host_path, read_file
-from orchestrator.devices.nodes import nodes_of
+from orchestrator.devices.nodes import nodes_of, own_nodes
 from orchestrator.devices.vendor import Toolkit, Vendor, built_in_settings, fill, vendor_names
 from orchestrator.engines.seam import Exposure, Mount, Node, Traits
 from orchestrator.errors import DeviceError
@@ -101,7 +102,9 @@ def _by_runtime(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Ex
     toolkit = vendor.toolkit
     if not toolkit.runtime or toolkit.runtime not in traits.runtimes:
         raise DeviceError(f"the engine has no runtime for {vendor.name}")
-    names = [fill(toolkit.device, vars(device)) or "" for device in devices]
+    names = [fill(toolkit.device, vars(device) | {"index": device.host_index}) or "" for device in devices]
+    if not all(names) and "{index}" in toolkit.device:
+        raise DeviceError("it takes an index, and the listing may lack some of the host's cards and so count otherwise")
     if not all(names):
         raise DeviceError(f"the listing does not give {toolkit.device}")
     return Exposure(runtime=toolkit.runtime, env={**toolkit.extra_env, **dict.fromkeys(toolkit.env, ",".join(names))})
@@ -110,12 +113,23 @@ def _by_runtime(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Ex
 def _by_cdi(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposure:
     if not traits.cdi:
         raise DeviceError("the engine does not take CDI requests")
-    known = _cdi_names()
+    known = _cdi_devices()
     for template in vendor.toolkit.cdi:
-        names = tuple(fill(template, vars(device)) or "" for device in devices)
-        if known.issuperset(names):
+        if all(names := tuple(_cdi_name(vendor, device, template, known) for device in devices)):
             return Exposure(cdi_devices=names)
     raise DeviceError(f"no file in {' or '.join(_CDI_FOLDERS)} names these devices")
+
+
+def _cdi_name(vendor: Vendor, device: Device, template: str, known: dict[str, set[str]]) -> str:
+    """A file was numbered when it was written, so a number in it is trusted only for the nodes that it stands for."""
+    name = fill(template, vars(device) | {"index": "{index}"}) or ""
+    if "{index}" not in name:
+        return name if name in known else ""
+    pattern = re.escape(name).replace(re.escape("{index}"), r"\d+")
+    numbered = [each for each in known if re.fullmatch(pattern, each)]
+    own = own_nodes(vendor, device)[0] if numbered else []
+    matching = [each for each in numbered if known[each].intersection(own)]
+    return matching[0] if len(matching) == 1 else ""
 
 
 _METHODS: dict[str, Callable[[Vendor, Sequence[Device], Traits], Exposure]] = {
@@ -126,16 +140,19 @@ _METHODS: dict[str, Callable[[Vendor, Sequence[Device], Traits], Exposure]] = {
 }
 
 
-def _cdi_names() -> set[str]:
-    names: set[str] = set()
+def _cdi_devices() -> dict[str, set[str]]:
+    """The host's nodes that each name stands for."""
+    known: dict[str, set[str]] = {}
     for path in (path for folder in _CDI_FOLDERS for path in host_path(folder).glob("*")):
         if path.suffix in (".json", ".yaml"):
             try:
                 spec = yaml.load(read_file(path), yaml.CBaseLoader)
-                names.update(f"{spec['kind']}={device['name']}" for device in spec["devices"])
-            except (yaml.YAMLError, KeyError, TypeError):
+                for device in spec["devices"]:
+                    nodes = device.get("containerEdits", {}).get("deviceNodes", [])
+                    known[f"{spec['kind']}={device['name']}"] = {node.get("hostPath", node["path"]) for node in nodes}
+            except (yaml.YAMLError, AttributeError, KeyError, TypeError):
                 continue  # The engine ignores a broken file too.
-    return names
+    return known
 
 
 def _with_nodes(vendor: Vendor, paths: Sequence[str]) -> Exposure:

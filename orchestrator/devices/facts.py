@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
-from orchestrator.devices.device import Device
+from orchestrator.devices.device import Device, pci_address
 from orchestrator.devices.formats import Record, read_records
 from orchestrator.devices.vendor import Listing, Vendor
 
@@ -16,7 +16,6 @@ MAX_DEVICES = 1024
 _NUMBER = r"(\d{1,18}(?:\.\d{1,20})?)"
 _UNIT = r"(B|[KMG]i?B)"
 _AMOUNT = rf"{_NUMBER} *{_UNIT}?"
-_PCI = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])\b")
 _NO_VALUE = re.compile(r"\[[a-z].*\]|n/?a|unknown|", re.IGNORECASE)
 _CUSTOM_FACTS = {
     "memory_used": "memory_used_mib",
@@ -46,8 +45,8 @@ class _Facts:
         return float(match[1]) if match else None
 
     def pci(self) -> str | None:
-        match = _PCI.match((self.text("pci") or "").lower())
-        return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
+        """Some tools put more after the address."""
+        return pci_address(re.split(r"[^\w:.]", self.text("pci") or "")[0])
 
     def memory(self) -> tuple[int | None, int | None]:
         """Used and total MiB. A tool that reports a total of 0 has measured nothing."""
@@ -166,7 +165,9 @@ def _custom_device(vendor: Vendor, item: dict[str, object], number: int) -> Devi
         raise ValueError(f"the `pids` of item {number} must be a list")
     device = _device(vendor, facts, index)
     names = tuple(printable(_scalar(pid)) or "?" for pid in pids)
-    return replace(device, id=name, uuid=device.uuid or name, nodes=tuple(nodes), pids=names)
+    pci = device.pci or pci_address(name)
+    # The user's own list is their word on how the host numbers its cards.
+    return replace(device, id=name, uuid=device.uuid or name, pci=pci, nodes=tuple(nodes), pids=names, host_index=index)
 
 
 def _scalar(value: object) -> str:

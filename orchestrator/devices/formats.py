@@ -3,6 +3,7 @@
 Nothing here knows what a column means. Output that is not in the expected format gives no records.
 """
 
+import csv
 import json
 import re
 from collections.abc import Iterator
@@ -27,17 +28,17 @@ def read_records(listing: Listing, output: str, *, one_line_each: bool = False) 
         return _read_json(output, listing.records)
     lines = [line for line in output.splitlines() if len(line) <= MAX_LINE_CHARACTERS]
     if listing.format == "csv":
-        return _read_csv(lines, listing.columns)
+        return _read_csv(lines, listing.columns, listing.records)
     if listing.format == "table":
         return _read_table(lines, listing.records, one_line_each)
     return (match.groupdict("") for match in re.finditer(listing.records, "\n".join(lines)))
 
 
-def _read_csv(lines: list[str], columns: tuple[str, ...]) -> Iterator[Record]:
-    """These tools never quote. A line with another number of cells is one of their warnings."""
+def _read_csv(lines: list[str], columns: tuple[str, ...], header: str) -> Iterator[Record]:
+    """A line with another number of cells is one of their warnings."""
     for line in lines:
-        cells = tuple(cell.strip() for cell in line.split(","))
-        if not columns and len(cells) > 1:
+        cells = tuple(cell.strip() for cell in next(csv.reader([line], skipinitialspace=True)))
+        if not columns and len(cells) > 1 and re.search(header, line):
             columns = cells
         elif len(cells) == len(columns):
             yield dict(zip(columns, cells, strict=True))

@@ -38,17 +38,18 @@ def read_file(path: Path) -> str:
 
 def find_tool(vendor: Vendor, command: str) -> str | None:
     folders = [*os.get_exec_path(), *(str(host_path(folder)) for folder in vendor.tool_folders)]
-    return shutil.which(shlex.split(command)[0], path=os.pathsep.join(folders))
+    name, path = shlex.split(command)[0], os.pathsep.join(folders)
+    return shutil.which(name, path=path) or shutil.which(vendor.tool_aliases.get(name, ""), path=path)
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolOutput:
     output: str
     failure: str | None
     """Set if the tool did not exit 0."""
 
 
-def ask(vendor: Vendor, command: str, *, cancel: Event | None = None) -> Answer:
+def ask(vendor: Vendor, command: str, *, cancel: Event | None = None) -> ToolOutput:
     """Run one of a vendor's tools. Raises NoDeviceError if it is absent, hangs or floods."""
     name, *arguments = shlex.split(command)
     if not (program := find_tool(vendor, command)):
@@ -60,7 +61,7 @@ def ask(vendor: Vendor, command: str, *, cancel: Event | None = None) -> Answer:
     return _run([program, *arguments], name, vendor.list_timeout, cancel, env=env)
 
 
-def ask_shell(vendor: Vendor, script: str, *, folder: Path, cancel: Event | None = None) -> Answer:
+def ask_shell(vendor: Vendor, script: str, *, folder: Path, cancel: Event | None = None) -> ToolOutput:
     """Like `ask`, for a user's shell text."""
     return _run(["/bin/sh", "-c", script], f"vendors.{vendor.name}.list", vendor.list_timeout, cancel, folder=folder)
 
@@ -73,7 +74,7 @@ def _run(
     *,
     folder: Path | None = None,
     env: dict[str, str] | None = None,
-) -> Answer:
+) -> ToolOutput:
     # Files, not pipes: a child that the tool leaves behind would keep a pipe open.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
@@ -96,9 +97,9 @@ def _run(
     if len(text.splitlines()) > MAX_OUTPUT_LINES:
         raise NoDeviceError(f"{name} printed more than {MAX_OUTPUT_LINES:,} lines")
     if not process.returncode:
-        return Answer(text, None)
+        return ToolOutput(text, None)
     words = printable(" ".join((complaint.strip() or text).split()))
-    return Answer(text, f"{name} failed with exit code {process.returncode}" + (f": {words}" if words else ""))
+    return ToolOutput(text, f"{name} failed with exit code {process.returncode}" + (f": {words}" if words else ""))
 
 
 def _watch(

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ from orchestrator.devices.choice import exclusions
 from orchestrator.devices.device import Device, why_busy
 from orchestrator.devices.listing import list_devices
 from orchestrator.devices.lock_folder import LockFolder, open_lock_folder
-from orchestrator.devices.locks import CardLock, held_by, lock_name, take
+from orchestrator.devices.locks import CardLock, LockNames, held_by, lock_names, take
 from orchestrator.devices.occupants import Occupant
 from orchestrator.devices.queue import Ticket, join_queue
 from orchestrator.devices.vendor import Vendor
@@ -35,6 +35,8 @@ class Request:
     """The matrix's folder, where a `list` command runs."""
     holder: str = "samebuild"
     """Shown to those who wait, and by `samebuild devices`."""
+    avoid: frozenset[str] = frozenset()
+    """The ids of cards that were tried in vain. Then it waits for other leases, but not for strangers."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,9 @@ class Held:
             lock.occupy(occupant)
 
 
-def ensure_possible(request: Request) -> None:
-    """Raises NoDeviceError at once if this host has too few fitting cards, busy or not."""
-    _fitting_cards(request, None)
+def ensure_possible(request: Request) -> list[Device]:
+    """The cards that fit, busy or not. Raises NoDeviceError at once if this host has too few."""
+    return list(_fitting_cards(request, None).values())
 
 
 @contextmanager
@@ -71,12 +73,13 @@ def lease(request: Request, *, cancel: Event, on_wait: Callable[[str], None]) ->
         yield Held(devices, time.monotonic() - started, list(locks.values()))
 
 
-def _fitting_cards(request: Request, cancel: Event | None) -> dict[str, Device]:
-    """By the name of their lock."""
+def _fitting_cards(request: Request, cancel: Event | None) -> dict[LockNames, Device]:
     vendor = request.vendor
     devices = list_devices(vendor, folder=request.folder, cancel=cancel)
     unfit = exclusions(vendor, devices, ids=request.ids, arch=request.arch)
-    cards = {lock_name(vendor, device): device for device in devices if device.index not in unfit}
+    unfit |= {device.index: "tried in vain" for device in devices if device.id in request.avoid}
+    names = lock_names(vendor, devices)
+    cards = {names[device.index]: device for device in devices if device.index not in unfit}
     if len(cards) < request.count:
         has = f"{len(cards)} that fit ({_by_reason(unfit)})" if unfit else str(len(cards) or "none")
         raise NoDeviceError(f"needs {_wanted(request)}, and this host has {has}")
@@ -98,16 +101,16 @@ class _Waiter:
     """Locks are cheap, so it tries them often. Listing is not, so it lists only to confirm, or to watch a stranger."""
 
     def __init__(
-        self, request: Request, cards: dict[str, Device], folder: LockFolder, ticket: Ticket, cancel: Event
+        self, request: Request, cards: dict[LockNames, Device], folder: LockFolder, ticket: Ticket, cancel: Event
     ) -> None:
         self.cards = cards
         self._request, self._folder, self._ticket, self._cancel = request, folder, ticket, cancel
-        self._busy_since: dict[str, float] = {}
+        self._busy_since: dict[LockNames, float] = {}
         """The cards that are busy although nobody holds their lock."""
         self._listing_failure: str | None = None
         self._next_listing = 0.0
 
-    def wait(self, deadline: float, on_wait: Callable[[str], None], holding: ExitStack) -> dict[str, CardLock]:
+    def wait(self, deadline: float, on_wait: Callable[[str], None], holding: ExitStack) -> dict[LockNames, CardLock]:
         """The locks of enough idle cards. `holding` releases them."""
         next_report, reported = 0.0, ""
         while not self._cancel.is_set():
@@ -118,7 +121,8 @@ class _Waiter:
                     holding.enter_context(attempt.pop_all())
                     return locks
             now = time.monotonic()
-            if now >= deadline and (now >= deadline + 2 * SETTLE_SECONDS or not self._only_behind_others()):
+            late = now >= deadline and (now >= deadline + 2 * SETTLE_SECONDS or not self._only_behind_others())
+            if late or (self._request.avoid and not self._claims()):
                 waited = f" within {self._request.wait_seconds:g} s" if self._request.wait_seconds else ""
                 raise NoDeviceError(f"did not get {_wanted(self._request, 'idle ')}{waited}: {self._describe()}")
             if now >= next_report:
@@ -130,36 +134,43 @@ class _Waiter:
             self._cancel.wait(POLL_SECONDS)
         raise CancelledError("interrupted while waiting for a device")
 
-    def _take_enough(self, attempt: ExitStack) -> dict[str, CardLock] | None:
+    def _take_enough(self, attempt: ExitStack) -> dict[LockNames, CardLock] | None:
         """Nobody waits while holding a lock, so there can be no deadlock."""
-        self._ticket.claim(self._claims())
+        self._claim(self._claims())
         usable = [] if self._listing_failure else [name for name in self.cards if name not in self._busy_since]
-        unclaimed = self._ticket.unclaimed(usable)
+        unclaimed = self._unclaimed(usable)
         if len(unclaimed) < self._request.count:
             return None
-        locks: dict[str, CardLock] = {}
+        locks: dict[LockNames, CardLock] = {}
         for name in sorted(unclaimed, key=lambda name: (bool(self._why_busy(name)), self.cards[name].index)):
             if len(locks) < self._request.count and (lock := take(self._folder, name, self._request.holder)):
                 attempt.callback(lock.release)
                 locks[name] = lock
         return locks if len(locks) == self._request.count else None
 
-    def _claims(self) -> list[str]:
+    def _claim(self, cards: Iterable[LockNames]) -> None:
+        self._ticket.claim([name for card in cards for name in card.own])
+
+    def _unclaimed(self, cards: Collection[LockNames]) -> set[LockNames]:
+        names = self._ticket.unclaimed([name for card in cards for name in card.own])
+        return {card for card in cards if names.issuperset(card.own)}
+
+    def _claims(self) -> list[LockNames]:
         """Nothing, while strangers make its request hopeless: idle cards should not be kept from others for that."""
         settled = time.monotonic() - SETTLE_SECONDS
         hopeful = [name for name in self.cards if self._busy_since.get(name, float("inf")) > settled]
         return hopeful if len(hopeful) >= self._request.count and not self._listing_failure else []
 
-    def _confirm(self, locks: Mapping[str, CardLock]) -> bool:
+    def _confirm(self, locks: Mapping[LockNames, CardLock]) -> bool:
         """Whether the cards are idle now that their locks are held."""
-        self._ticket.claim(locks)
+        self._claim(locks)
         self._list_again(ours=locks)
         if not self._listing_failure and all(name in self.cards and not self._why_busy(name) for name in locks):
             return True
-        self._ticket.claim(self._claims())
+        self._claim(self._claims())
         return False
 
-    def _list_again(self, ours: Mapping[str, CardLock] | None = None) -> None:
+    def _list_again(self, ours: Mapping[LockNames, CardLock] | None = None) -> None:
         started = time.monotonic()
         try:
             self.cards, self._listing_failure = _fitting_cards(self._request, self._cancel), None
@@ -174,7 +185,7 @@ class _Waiter:
             if self._why_busy(name) and (name in (ours or ()) or not held_by(self._folder, name))
         }
 
-    def _why_busy(self, name: str) -> str | None:
+    def _why_busy(self, name: LockNames) -> str | None:
         return why_busy(self.cards[name], self._request.vendor.idle)
 
     def _only_behind_others(self) -> bool:
@@ -186,7 +197,7 @@ class _Waiter:
         if self._listing_failure:
             return self._listing_failure
         reasons = {}
-        unclaimed = self._ticket.unclaimed(self.cards)
+        unclaimed = self._unclaimed(self.cards)
         for name, device in self.cards.items():
             holder = held_by(self._folder, name)
             otherwise = "free" if name in unclaimed else "an earlier request comes first"

@@ -8,10 +8,11 @@ from pathlib import Path
 from re import search
 from threading import Event
 
-from orchestrator.devices.device import Device
+from orchestrator.devices.device import Device, pci_address
 from orchestrator.devices.facts import MAX_DEVICES, add_processes, printable, read_custom_devices, read_devices
-from orchestrator.devices.host import Answer, ask, ask_shell, find_tool, host_path, read_file
+from orchestrator.devices.host import ToolOutput, ask, ask_shell, find_tool, host_path, read_file
 from orchestrator.devices.kfd import add_kfd_facts
+from orchestrator.devices.nodes import addresses_from_nodes
 from orchestrator.devices.vendor import Vendor, fill
 from orchestrator.errors import NoDeviceError
 
@@ -31,8 +32,7 @@ def list_devices(vendor: Vendor, *, folder: Path, cancel: Event | None = None) -
     if vendor.list:
         devices = _list_custom(vendor, ask_shell(vendor, vendor.list, folder=folder, cancel=cancel))
     else:
-        # Where one command lists both cards and processes, it runs once.
-        devices = _list_built_in(vendor, cache(partial(ask, vendor, cancel=cancel)))
+        devices = read_listings(vendor, partial(ask, vendor, cancel=cancel))
     if len(devices) > MAX_DEVICES:
         raise NoDeviceError(f"the {vendor.name} listing has more than {MAX_DEVICES} devices")
     for kind, names in (("id", [each.id for each in devices]), ("index", [str(each.index) for each in devices])):
@@ -41,7 +41,7 @@ def list_devices(vendor: Vendor, *, folder: Path, cancel: Event | None = None) -
     return sorted(add_kfd_facts(devices) if vendor.kfd else devices, key=lambda device: device.index)
 
 
-def _list_custom(vendor: Vendor, answer: Answer) -> list[Device]:
+def _list_custom(vendor: Vendor, answer: ToolOutput) -> list[Device]:
     if answer.failure:
         raise NoDeviceError(answer.failure)
     try:
@@ -50,12 +50,20 @@ def _list_custom(vendor: Vendor, answer: Answer) -> list[Device]:
         raise NoDeviceError(f"vendors.{vendor.name}.list must print a JSON list of devices: {error}") from None
 
 
-def _list_built_in(vendor: Vendor, run: Callable[[str], Answer]) -> list[Device]:
+def read_listings(vendor: Vendor, run: Callable[[str], ToolOutput]) -> list[Device]:
+    """The cards as the vendor's own tools tell them. `run` is given each command once."""
+    run = cache(run)
     devices = _first_listing(vendor, run)
-    if vendor.addresses and not all(device.pci for device in devices):
+    indexes = tuple(sorted(device.index for device in devices))
+    devices = [replace(device, listed_with=indexes) for device in devices]
+    if vendor.addresses and not all(device.pci for device in devices) and find_tool(vendor, vendor.addresses.command):
         found = read_devices(vendor, vendor.addresses, run(vendor.addresses.command).output)
         addresses = {device.index: device.pci for device in found}
         devices = [replace(device, pci=device.pci or addresses.get(device.index)) for device in devices]
+    if not all(device.pci for device in devices):
+        devices = addresses_from_nodes(vendor, devices)
+    if _are_all_of_the_hosts(devices):
+        devices = [replace(device, host_index=device.index) for device in devices]
     if devices and vendor.processes and vendor.idle.processes:
         answer = run(vendor.processes.command)
         if not answer.failure:
@@ -66,9 +74,19 @@ def _list_built_in(vendor: Vendor, run: Callable[[str], Answer]) -> list[Device]
     return [replace(each, id=fill(vendor.id, vars(each)) or "", driver=each.driver or driver) for each in devices]
 
 
-def _first_listing(vendor: Vendor, run: Callable[[str], Answer]) -> list[Device]:
+def _are_all_of_the_hosts(devices: list[Device]) -> bool:
+    """Sysfs names every card that a driver serves, also to a job or container that may use only some."""
+    listed = {device.pci for device in devices}
+    if not devices or None in listed:
+        return False
+    driver = host_path(f"/sys/bus/pci/devices/{devices[0].pci}/driver")
+    return listed == {path.name for path in driver.glob("*") if pci_address(path.name)}
+
+
+def _first_listing(vendor: Vendor, run: Callable[[str], ToolOutput]) -> list[Device]:
     failures = []
-    for listing in vendor.listings:
+    # With no tool at all, running the first says what is missing.
+    for listing in [each for each in vendor.listings if find_tool(vendor, each.command)] or vendor.listings:
         answer = run(listing.command)
         if listing.foreign and search(listing.foreign, answer.output):
             return []

@@ -1,4 +1,6 @@
-"""One card's lock: a file that is never deleted, an flock on it, and a note in it that says who holds it.
+"""One card's lock: a file for each of its names, an flock on it, and a note in it that says who holds the card.
+
+Matrices and releases differ in what they call a card, so its holder locks every name that the listing gives it.
 
 The kernel drops an flock the instant its owner dies, but the owner's container lives a moment longer. So the note
 also names the container's first process, and the card stays held until that is gone.
@@ -10,7 +12,10 @@ import hashlib
 import os
 import re
 import time
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -40,9 +45,41 @@ class _Note(BaseModel, defer_build=True):
         return printable(f"{self.holder} (user {self.user}, pid {self.pid})") if self.pid else "another run"
 
 
-def lock_name(vendor: Vendor, device: Device) -> str:
-    """A PCI address or a UUID names the same lock whatever a matrix calls the vendor."""
-    name = device.id.lower() if _UNIQUE_ON_A_HOST.fullmatch(device.id.lower()) else f"{vendor.name}/{device.id}"
+@dataclass(frozen=True)
+class LockNames:
+    """The files are never deleted."""
+
+    own: tuple[str, ...]
+    """The first is named after the card's id."""
+    shared: tuple[str, ...]
+    """Names that it has in common with others, as chips have their board's address. They are locked for sharing."""
+
+
+def lock_names(vendor: Vendor, devices: Sequence[Device]) -> dict[int, LockNames]:
+    """By index, for the cards of one whole listing that have an id."""
+    files = {each.index: list(dict.fromkeys(_file(vendor, name) for name in _names(each))) for each in devices}
+    uses = Counter(file for names in files.values() for file in names)
+    return {
+        index: LockNames((first, *(f for f in rest if uses[f] == 1)), tuple(f for f in rest if uses[f] > 1))
+        for index, (first, *rest) in ((each.index, files[each.index]) for each in devices if each.id)
+    }
+
+
+def _names(device: Device) -> list[str]:
+    names = [device.id]
+    if device.pci:
+        domain, _, rest = device.pci.partition(":")
+        names += [device.pci, f"{domain.zfill(8)}:{rest}", *([rest, rest.upper()] if domain == "0000" else [])]
+    # Cards without a unique id all report zero.
+    if (uuid := device.uuid) and uuid.strip("0x-"):
+        bare = uuid.lower().removeprefix("gpu-")
+        names += [uuid, bare, f"gpu-{bare}"] if _UNIQUE_ON_A_HOST.fullmatch(bare) else [uuid]
+    return names
+
+
+def _file(vendor: Vendor, name: str) -> str:
+    """A PCI address or a UUID names the same file whatever a matrix calls the vendor."""
+    name = name.lower() if _UNIQUE_ON_A_HOST.fullmatch(name.lower()) else f"{vendor.name}/{name}"
     spelt = quote(name, safe=":", errors="replace")
     return f"{spelt if len(spelt) <= 100 else hashlib.sha256(spelt.encode()).hexdigest()}.lock"
 
@@ -50,13 +87,14 @@ def lock_name(vendor: Vendor, device: Device) -> str:
 class CardLock:
     """A lock that this process holds."""
 
-    def __init__(self, descriptor: int, holder: str) -> None:
-        self._descriptor = descriptor
+    def __init__(self, own: list[int], shared: list[int], holder: str) -> None:
+        self._own, self._shared = own, shared
         self._note = _Note(holder=printable(holder), user=_user(), pid=os.getpid())
 
     def announce(self) -> None:
         try:
-            write_note(self._descriptor, self._note)
+            for descriptor in self._own:
+                write_note(descriptor, self._note)
         except OSError as error:
             raise DeviceError(f"cannot write a card's lock file: {error.strerror}") from None
 
@@ -67,28 +105,36 @@ class CardLock:
     def release(self) -> None:
         """An occupant that still lives keeps the card held."""
         self._note.occupants = [each for each in self._note.occupants if each.is_alive()]
-        with suppress(OSError):
-            write_note(self._descriptor, self._note if self._note.occupants else _Note())
-        release(self._descriptor)
+        for descriptor in self._own:
+            with suppress(OSError):
+                write_note(descriptor, self._note if self._note.occupants else _Note())
+        # In reverse, so that whoever gets the first finds the others free.
+        for descriptor in reversed([*self._own, *self._shared]):
+            release(descriptor)
 
 
-def take(folder: LockFolder, name: str, holder: str) -> CardLock | None:
-    """The lock, or None if the card is held. It does not wait."""
-    descriptor = folder.open_shared(name)
-    try:
-        if try_lock(descriptor, fcntl.LOCK_EX) and folder.still_names(name, descriptor) and not _lingers(descriptor):
-            lock = CardLock(descriptor, holder)
-            lock.announce()
-            return lock
-    except BaseException:
-        release(descriptor)
-        raise
-    release(descriptor)
-    return None
+def take(folder: LockFolder, names: LockNames, holder: str) -> CardLock | None:
+    """The lock, or None if the card is held under any of its names. It does not wait."""
+    descriptors = []
+    with ExitStack() as taken:
+        for name in (*names.own, *names.shared):
+            descriptors.append(descriptor := folder.open_shared(name))
+            taken.callback(release, descriptor)
+            kind = fcntl.LOCK_EX if name in names.own else fcntl.LOCK_SH
+            if not try_lock(descriptor, kind) or not folder.still_names(name, descriptor) or _lingers(descriptor):
+                return None
+        lock = CardLock(descriptors[: len(names.own)], descriptors[len(names.own) :], holder)
+        lock.announce()
+        taken.pop_all()
+    return lock
 
 
-def held_by(folder: LockFolder, name: str) -> str | None:
+def held_by(folder: LockFolder, names: LockNames) -> str | None:
     """Who holds a card, in words, or None."""
+    return next(filter(None, (_holder(folder, name) for name in (*names.own, *names.shared))), None)
+
+
+def _holder(folder: LockFolder, name: str) -> str | None:
     descriptor = folder.open_shared(name)
     try:
         if not try_lock(descriptor, fcntl.LOCK_SH):

@@ -10,7 +10,7 @@ from orchestrator.devices.choice import exclusions
 from orchestrator.devices.device import Device, why_busy
 from orchestrator.devices.listing import is_installed, list_devices
 from orchestrator.devices.lock_folder import open_lock_folder
-from orchestrator.devices.locks import held_by, lock_name
+from orchestrator.devices.locks import held_by, lock_names
 from orchestrator.devices.vendor import Vendor
 from orchestrator.errors import NoDeviceError
 
@@ -63,9 +63,9 @@ def survey(vendors: Iterable[Vendor], *, folder: Path) -> Survey:
 def _statuses(vendor: Vendor, devices: list[Device]) -> Iterable[DeviceStatus]:
     unfit = exclusions(vendor, devices)
     with open_lock_folder() as locks:
-        holders = [held_by(locks, lock_name(vendor, device)) if device.id else None for device in devices]
-    for device, holder in zip(devices, holders, strict=True):
-        busy = why_busy(device, vendor.idle)
+        holders = {index: held_by(locks, names) for index, names in lock_names(vendor, devices).items()}
+    for device in devices:
+        holder, busy = holders.get(device.index), why_busy(device, vendor.idle)
         yield DeviceStatus(
             vendor=vendor.name,
             index=device.index,

@@ -51,7 +51,7 @@ def _arch_rules(rules: dict[str, str]) -> dict[str, str]:
     return rules
 
 
-_of_a_card = _template("index", "id", "pci")
+_of_a_card = _template("index", "id", "pci", "uuid")
 Regex = Annotated[str, AfterValidator(_regex)]
 Command = Annotated[str, AfterValidator(_command)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -89,8 +89,8 @@ class Listing(Settings):
     format: Literal["csv", "json", "table", "pattern"] = Field(description="How its output is laid out.")
     records: Regex = Field(
         "",
-        description="Finds the records. For `json`, the top-level keys that hold them; for `table`, the header's "
-        "first line; for `pattern`, one record, whose named groups are its columns.",
+        description="Finds the records. For `json`, the top-level keys that hold them; for `table` and `csv`, the "
+        "header's first line; for `pattern`, one record, whose named groups are its columns.",
     )
     columns: Words = Field((), description="For `csv` without a header line: the names of its columns.")
     facts: dict[Fact, Many[Regex]] = Field(
@@ -106,6 +106,9 @@ class Idle(Settings):
     memory_percent: float = Field(0, ge=0, le=100, description="The same, for a listing that gives only a share.")
     utilization_percent: float = Field(5, ge=0, le=100, description="The highest utilization of an idle card.")
     processes: bool = Field(True, description="With `false`, a process on a card does not make it busy.")
+    models_without_memory: Regex = Field(
+        "", description="Finds the models whose tool never tells their memory use. Utilization and processes decide."
+    )
 
 
 class MinorSource(Settings):
@@ -119,12 +122,15 @@ class Nodes(Settings):
     drm: bool = Field(False, description="Whether a card also has the `/dev/dri` nodes of its PCI address.")
     shared: Paths = Field((), description="Nodes that every card needs.")
     optional: Paths = Field((), description="Nodes that are passed where they exist.")
+    create: Command | None = Field(None, description="Run on the host when a node is missing, to make it.")
     minor: Many[MinorSource] = Field((), description="Where to learn a card's `{minor}`.")
-    minor_is_index: bool = Field(False, description="Whether the index serves when nothing else gives `{minor}`.")
-    mounts: Paths = Field((), description="The driver's files and folders, mounted read-only where they exist.")
+    minor_is_index: bool = Field(
+        False, description="Whether nodes are numbered in the listing's order, when nothing else gives `{minor}`."
+    )
+    mounts: Paths = Field((), description="The driver's files and folders, read-only in every phase where they exist.")
     libraries: Words = Field((), description="Globs for the driver's libraries. The first marks their folder.")
     library_folders: Paths = Field((), description="Where to look for them, before the system's folders.")
-    security_options: Words = Field((), description="For the engine, such as `seccomp=unconfined`.")
+    security_options: Words = Field((), description="Like the vendor's own, but only where cards are given by nodes.")
 
 
 class Toolkit(Settings):
@@ -132,11 +138,15 @@ class Toolkit(Settings):
 
     runtime: str | None = Field(None, description="The runtime's name in the engine.")
     env: Many[Variable] = Field((), description="The variables that the runtime reads.")
-    device: Annotated[str, _of_a_card] = Field("{index}", description="How they name a card.")
+    device: Annotated[str, _of_a_card] = Field(
+        "{index}", description="How they name a card. An index is used only if the listing has all the host's cards."
+    )
     none: Text = Field("void", description="Their value for no card.")
     extra_env: dict[Variable, Text] = Field({}, description="Also set when the runtime is used.")
     cdi: Many[Annotated[str, _of_a_card]] = Field(
-        (), description="A card's possible CDI names, such as `nvidia.com/gpu={id}`."
+        (),
+        description="A card's possible CDI names, such as `nvidia.com/gpu={id}`. For `{index}`, the number is used "
+        "under which the CDI file has the card's nodes.",
     )
 
 
@@ -146,6 +156,9 @@ class CountCall(Settings):
     libraries: Words = Field(min_length=1, description="Names or paths of its library. The first that loads is used.")
     function: Variable = Field(description="The function.")
     init: Variable | None = Field(None, description="A function to call first, with the argument 0.")
+    address: Variable | None = Field(
+        None, description="A function `(char *text, int size, int device)` that tells a device's PCI address."
+    )
 
 
 class Vendor(Settings):
@@ -165,6 +178,9 @@ class Vendor(Settings):
         "family suits.",
     )
     archs: ArchRules = Field({}, description="From a pattern for a card's listed arch or model to its arch.")
+    arch_groups: dict[Text, Regex] = Field(
+        {}, description="From an arch that stands for several to a pattern for the archs of the cards that it suits."
+    )
     arch_env: dict[Variable, ArchSpelling] = Field(
         {},
         description="Variables that tell build tools the arch. Each is a template such as `{arch}`, or a mapping "
@@ -190,6 +206,7 @@ class Vendor(Settings):
         "{pci}", description="A card's id, which names its lock. It must be the same for everyone on the host."
     )
     tool_folders: Paths = Field((), description="Where to look for a listing's program after PATH.")
+    tool_aliases: dict[Text, Text] = Field({}, description="From a program to the name that it has on other hosts.")
     list_timeout: Seconds = Field(20, gt=0, description="How long a listing may take.")
     idle: Idle = Field(default_factory=lambda: Idle.model_validate({}), description="When a card counts as idle.")
 
@@ -197,6 +214,9 @@ class Vendor(Settings):
         (), description="Variables by which programs choose cards. Where the caller has one, it limits the choice."
     )
     visible_env_nested: bool = Field(False, description="Whether each of them counts within what the last one left.")
+    visible_env_aliases: dict[Variable, Variable] = Field(
+        {}, description="From one of them to the variable that programs obey in its place where it is not set."
+    )
     methods: Many[Method] = Field(
         ("nodes", "cdi", "runtime"), description="Ways to hand cards to a container. The first that works is used."
     )
@@ -212,6 +232,7 @@ class Vendor(Settings):
         None, description="Shell text, run inside the entry, that prints how many devices a program can use."
     )
     count_call: CountCall | None = Field(None, description="How to ask the GPU runtime, where there is no `count`.")
+    count_advice: str = Field("", description="What to try when the count fails.")
 
     @property
     def has_devices(self) -> bool:
@@ -234,6 +255,8 @@ class Vendor(Settings):
         """False only if it is known that code for `arch` is not meant for such a card."""
         if not card_arch or not arch:
             return True
+        if group := self.arch_groups.get(arch.partition(":")[0]):
+            return card_arch == arch or re.fullmatch(group, card_arch, re.IGNORECASE) is not None
         card_match, match = (re.fullmatch(self.arch_pattern, name, re.IGNORECASE) for name in (card_arch, arch))
         if not card_match or not match:
             return card_arch.lower() == arch.lower()

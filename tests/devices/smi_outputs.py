@@ -67,7 +67,17 @@ def amd(cards):
         }
         for card in cards
     }
-    return {"*--json": "WARNING: a low-power state\n" + json.dumps({**listing, "system": {"Driver version": "6.8.5"}})}
+    warning = "WARNING: User is missing the following required groups: render, video."
+    return {
+        "*--json": "WARNING: a low-power state\n" + json.dumps({**listing, "system": {"Driver version": "6.8.5"}}),
+        # These two are amd-smi's.
+        "metric *--csv": lines(
+            warning,
+            "gpu,gfx_activity,vcn_activity,total_vram,used_vram,free_vram",
+            (f'{c.index},{c.utilization},"[0, 0]",65536,{c.used_mib},1' for c in cards),
+        ),
+        "list --csv": lines(warning, "gpu,gpu_bdf,gpu_uuid", (f"{c.index},{c.pci},{c.uuid[4:]}" for c in cards)),
+    }
 
 
 def hygon(cards):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import platform
 import shlex
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from threading import Event
 
 from orchestrator.devices.lease import Request, lease
@@ -23,44 +25,101 @@ class Kind:
     shared_nodes: tuple
     library: str
     function: str
+    address: str | None
+    sdk_folder: str | None
+    """Where the vendor's image has the library. None if it comes with the driver."""
+    driver_library: str | None = None
+    """What only the host has, and the runtime needs."""
     scrambled: bool = True
     """Whether a card's minor number differs from its index."""
 
 
 DRM = ("dri/renderD{render}", "dri/card{drm}")
+HIP = {"library": "libamdhip64.so", "function": "hipGetDeviceCount", "address": "hipDeviceGetPCIBusId"}
 KINDS = {
     "nvidia": Kind(
-        "usr/local/nvidia/bin/nvidia-smi",
-        "sm_90",
-        ("nvidia{minor}",),
-        ("nvidiactl", "nvidia-uvm"),
-        "libcuda.so.1",
-        "cuDeviceGetCount",
+        tool="usr/local/nvidia/bin/nvidia-smi",
+        arch="sm_90",
+        own_nodes=("nvidia{minor}",),
+        shared_nodes=("nvidiactl", "nvidia-uvm"),
+        library="libcuda.so.1",
+        function="cuDeviceGetCount",
+        address="cuDeviceGetPCIBusId",
+        sdk_folder=None,
+        driver_library="usr/local/nvidia/lib64/libcuda.so.1",
     ),
-    "amd": Kind("opt/rocm/bin/rocm-smi", "gfx942", DRM, ("kfd",), "libamdhip64.so", "hipGetDeviceCount"),
-    "hygon": Kind("opt/hyhal/bin/hy-smi", "gfx936", DRM, ("kfd", "mkfd"), "libamdhip64.so", "hipGetDeviceCount"),
-    "metax": Kind("bin/mx-smi", "xcore1000", DRM, ("mxcd",), "libmcruntime.so", "mcGetDeviceCount"),
+    "amd": Kind(
+        tool="opt/rocm/bin/rocm-smi",
+        arch="gfx942",
+        own_nodes=DRM,
+        shared_nodes=("kfd",),
+        **HIP,
+        sdk_folder="opt/rocm/lib",
+    ),
+    "hygon": Kind(
+        tool="opt/hyhal/bin/hy-smi",
+        arch="gfx936",
+        own_nodes=DRM,
+        shared_nodes=("kfd", "mkfd"),
+        **HIP,
+        sdk_folder="opt/dtk/hip/lib",
+        driver_library="opt/hyhal/lib/libhsa-runtime64.so.1",
+    ),
+    "metax": Kind(
+        tool="bin/mx-smi",
+        arch="xcore1000",
+        own_nodes=DRM,
+        shared_nodes=("mxcd",),
+        library="libmcruntime.so",
+        function="mcGetDeviceCount",
+        address="mcDeviceGetPCIBusId",
+        sdk_folder="opt/maca/lib",
+    ),
     "moore": Kind(
-        "bin/mthreads-gmi", "mp_31", ("mtgpu.{minor}", *DRM), (), "libmusart.so", "musaGetDeviceCount", False
+        tool="bin/mthreads-gmi",
+        arch="mp_31",
+        own_nodes=("mtgpu.{minor}", *DRM),
+        shared_nodes=(),
+        library="libmusart.so",
+        function="musaGetDeviceCount",
+        address="musaDeviceGetPCIBusId",
+        sdk_folder="usr/local/musa/lib",
+        driver_library=f"usr/lib/{platform.machine()}-linux-gnu/musa/libsrv_um_MUSA.so",
+        scrambled=False,
     ),
-    "iluvatar": Kind("bin/ixsmi", "ivcore11", ("iluvatar{minor}",), ("itrctl",), "libcudart.so", "cudaGetDeviceCount"),
+    "iluvatar": Kind(
+        tool="bin/ixsmi",
+        arch="ivcore11",
+        own_nodes=("iluvatar{minor}",),
+        shared_nodes=("itrctl",),
+        library="libcudart.so",
+        function="cudaGetDeviceCount",
+        address="cudaDeviceGetPCIBusId",
+        sdk_folder="usr/local/corex/lib64",
+        driver_library="usr/local/corex/lib64/libixthunk.so",
+    ),
     "cambricon": Kind(
-        "bin/cnmon",
-        "mtp_592",
-        ("cambricon_dev{minor}", "cambricon_ipcm{minor}"),
-        ("cambricon_ctl",),
-        "libcnrt.so",
-        "cnrtGetDeviceCount",
-        False,
+        tool="bin/cnmon",
+        arch="mtp_592",
+        own_nodes=("cambricon_dev{minor}", "cambricon_ipcm{minor}"),
+        shared_nodes=("cambricon_ctl",),
+        library="libcnrt.so",
+        function="cnrtGetDeviceCount",
+        address="cnrtDeviceGetPCIBusId",
+        sdk_folder="usr/local/neuware/lib64",
+        scrambled=False,
     ),
     "ascend": Kind(
-        "bin/npu-smi",
-        "ascend910b1",
-        ("davinci{minor}",),
-        ("davinci_manager", "devmm_svm", "hisi_hdc"),
-        "libascendcl.so",
-        "aclrtGetDeviceCount",
-        False,
+        tool="bin/npu-smi",
+        arch="ascend910b1",
+        own_nodes=("davinci{minor}",),
+        shared_nodes=("davinci_manager", "devmm_svm", "hisi_hdc"),
+        library="libascendcl.so",
+        function="aclrtGetDeviceCount",
+        address=None,
+        sdk_folder="usr/lib",
+        driver_library="usr/local/Ascend/driver/lib64/driver/libascend_hal.so",
+        scrambled=False,
     ),
 }
 
@@ -84,11 +143,17 @@ class StandInHost:
         path.unlink(missing_ok=True)
         path.symlink_to(device)
 
-    def install(self, name, count=3):
-        """Give the host a vendor's driver and idle cards."""
+    def install(self, name, count=3, libraries=None):
+        """Give the host a vendor's driver and idle cards. `libraries` is the fixture `count_libraries`."""
         self.name, self.kind = name, KINDS[name]
         self.cards = [Card(index, (index + self.kind.scrambled) % count) for index in range(count)]
+        if libraries and self.kind.driver_library:
+            shutil.copytree(libraries / "drivers" / name, self.root, dirs_exist_ok=True)
         for card in self.cards:
+            self.write(f"sys/bus/pci/drivers/{name}/{card.pci}", "")
+            self.write(f"sys/bus/pci/devices/{card.pci}/enable", "1")
+            (driver := self.root / f"sys/bus/pci/devices/{card.pci}/driver").unlink(missing_ok=True)
+            driver.symlink_to(f"../../drivers/{name}")
             for node in self.nodes_of(card):
                 self.node(node.removeprefix("/dev/"))
                 if node.startswith("/dev/dri/"):
@@ -98,6 +163,18 @@ class StandInHost:
         if not (link := self.root / "bin" / self.kind.tool.rpartition("/")[2]).exists():
             link.symlink_to(self.root / self.kind.tool)
         return make_vendor(name)
+
+    def restrict(self, *indexes):
+        """As under Slurm or in a CI job's container: only these cards have nodes, and the tool counts them from 0."""
+        kept = [self.cards[index] for index in indexes]
+        for node in self.nodes_of(*self.cards) - self.nodes_of(*kept):
+            (self.root / node.lstrip("/")).unlink()
+        self.cards = [replace(card, index=index) for index, card in enumerate(kept)]
+        self.publish()
+
+    def give_to_another_container(self, card):
+        """An Ascend chip then looks idle, and refuses every other container."""
+        self.write(f"usr/local/Ascend/driver/in-another-container-{card.minor}", "")
 
     def nodes_of(self, *cards):
         own = [

@@ -209,7 +209,7 @@ def test_after_kill_9_the_card_is_not_free_until_the_container_is_dead(project, 
         assert alive.read(3) == b"on\n", run.communicate()
         if engine == "docker":
             # Paused, the container cannot notice its owner's death. That stretches the moment that is tested.
-            (lock,) = (path for path in Path(os.environ["SAMEBUILD_LEASE_DIR"]).glob("*.lock") if path.stat().st_size)
+            lock, *_ = (path for path in Path(os.environ["SAMEBUILD_LEASE_DIR"]).glob("*.lock") if path.stat().st_size)
             first_process = json.loads(lock.read_text().splitlines()[0])["occupants"][0]["pid"]
             (container,) = (
                 each

@@ -66,8 +66,8 @@ def test_drm_nodes_are_found_by_path_without_sysfs(host):
 
 def test_a_missing_shared_node_is_named(host):
     vendor = host.install("hygon")
-    (host.root / "dev/mkfd").unlink()
-    with pytest.raises(DeviceError, match="/dev/mkfd does not exist"):
+    (host.root / "dev/kfd").unlink()
+    with pytest.raises(DeviceError, match="/dev/kfd does not exist"):
         exposed(vendor, [0])
 
 
@@ -100,6 +100,49 @@ def test_cdi_is_used_only_if_the_engine_honours_it_and_a_file_names_the_card(hos
     host.write("etc/cdi/a.json", json.dumps({"kind": "nvidia.com/gpu", "devices": [{"name": host.cards[1].uuid}]}))
     assert exposed(vendor, [1], with_cdi).cdi_devices == (f"nvidia.com/gpu={host.cards[1].uuid}",)
     assert (exposed(vendor, [0, 1], with_cdi).method, exposed(vendor, [1]).method) == ("nodes", "nodes")
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_tool_that_counts_a_jobs_cards_from_0_leads_to_the_right_nodes(host, name):
+    vendor = host.install(name, count=4)
+    host.restrict(1, 3)
+    runtimes = replace(DOCKER, runtimes=frozenset({"iluvatar", "mthreads"}))
+    assert targets(exposed(vendor, [1], runtimes)) == host.nodes_of(host.cards[1])
+
+
+def test_a_runtime_gets_an_index_only_from_a_listing_of_the_whole_host(host):
+    vendor, traits = host.install("iluvatar"), replace(DOCKER, runtimes=frozenset({"iluvatar"}))
+    assert exposed(vendor, [2], traits).env["IX_VISIBLE_DEVICES"] == "2"
+    host.restrict(2)
+    with pytest.raises(DeviceError, match="may lack some of the host's cards"):
+        exposed(make_vendor("iluvatar", {"methods": "runtime"}), [0], traits)
+
+
+def test_a_node_is_not_guessed_where_the_tool_lists_fewer_cards_than_can_be_opened(host):
+    vendor = host.install("ascend")
+    host.restrict(2)
+    host.node("davinci0")
+    with pytest.raises(DeviceError, match=r"cannot tell which .* vendors\.ascend\.nodes\.minor"):
+        exposed(vendor, [0])
+
+
+def test_a_number_in_a_cdi_file_is_chosen_by_its_nodes(host):
+    vendor = host.install("iluvatar")
+    edits = [{"deviceNodes": [{"path": f"/dev/iluvatar{minor}"}]} for minor in (2, 0, 1)]
+    devices = [{"name": str(number), "containerEdits": each} for number, each in enumerate(edits)]
+    host.write("etc/cdi/ix.json", json.dumps({"kind": "iluvatar.com/gpu", "devices": devices}))
+    assert host.cards[0].minor == 1
+    assert exposed(vendor, [0], replace(DOCKER, cdi=True)).cdi_devices == ("iluvatar.com/gpu=2",)
+
+
+def test_a_node_that_appears_on_first_use_is_made(host):
+    vendor, node = host.install("nvidia"), host.root / "dev/nvidia-uvm"
+    node.unlink()
+    host.write("bin/nvidia-modprobe", "#!/bin/sh\nexit 1")
+    with pytest.raises(DeviceError, match="nvidia-uvm does not exist; run `nvidia-modprobe -u -c=0`"):
+        exposed(vendor, [0])
+    host.write("bin/nvidia-modprobe", f"#!/bin/sh\n[ \"$*\" = '-u -c=0' ] && ln -s /dev/null '{node}'")
+    assert "/dev/nvidia-uvm" in targets(exposed(vendor, [0]))
 
 
 def test_a_remote_engine_is_refused(host):

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import subprocess
@@ -293,3 +294,63 @@ def test_a_killed_or_stopped_waiter_is_passed_over(how, monkeypatch):
         assert get(ONE, wait_seconds=30) == [0]
         tickets = list(Path(os.environ["SAMEBUILD_LEASE_DIR"]).glob("wait-*"))
         assert len(tickets) == (how == signal.SIGSTOP)
+
+
+UUID = "GPU-1b1c2d3e-0000-4000-8000-000000000000"
+
+
+@pytest.mark.parametrize("name", [UUID, UUID[4:].upper(), "0000:8A:00.0", "00000000:8A:00.0", "8a:00.0"])
+def test_a_card_has_one_holder_under_whichever_name(host, name):
+    built_in = host.install("nvidia", count=1)
+    for other in (custom_vendor([custom_card(5, id=name)]), make_vendor("nvidia", {"id": "{pci}"})):
+        for first, second in ((built_in, other), (other, built_in)):
+            with leasing(first, holder="first"), pytest.raises(NoDeviceError, match="held by first"):
+                get(second)
+        assert get(built_in) == [0]
+
+
+@pytest.mark.parametrize("file", [UUID.lower(), "0000:8a:00.0", "00000000:8a:00.0", "nvidia%2F8A:00.0"])
+def test_release_0_1_which_locks_one_name_is_kept_out_and_keeps_us_out(host, file):
+    vendor = host.install("nvidia", count=1)
+    get(vendor)
+    with Path(os.environ["SAMEBUILD_LEASE_DIR"], f"{file}.lock").open() as old:
+        with leasing(vendor), pytest.raises(BlockingIOError):
+            fcntl.flock(old, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(old, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pytest.raises(NoDeviceError, match="held by another run"):
+            get(vendor)
+
+
+def test_chips_of_one_board_are_leased_side_by_side_but_not_beside_the_whole_board(monkeypatch):
+    monkeypatch.setattr(lease, "SETTLE_SECONDS", 0.05)
+    chips = custom_vendor([custom_card(index, pci="0000:8a:00.0") for index in range(2)])
+    board = custom_vendor([custom_card(0, id="8a:00.0")])
+    with leasing(chips):
+        assert get(chips) == [1]
+        with pytest.raises(NoDeviceError):
+            get(board)
+    with leasing(board, holder="whole"), pytest.raises(NoDeviceError, match="held by whole"):
+        get(chips)
+
+
+def test_a_card_is_picked_by_any_spelling_of_its_address(host):
+    vendor = host.install("hygon")
+    assert [get(vendor, ids=[name]) for name in ("8C:00.0", "00000000:8a:00.0")] == [[1], [2]]
+
+
+def test_hip_obeys_cudas_variable_unless_it_has_its_own(host, monkeypatch):
+    vendor = host.install("amd")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
+    assert get(vendor) == [2]
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
+    assert get(vendor) == [1]
+
+
+def test_after_a_card_was_tried_in_vain_it_waits_for_leases_but_not_for_strangers(in_line, monkeypatch):
+    monkeypatch.setattr(lease, "SETTLE_SECONDS", 0.05)
+    avoid = frozenset({"acme-0"})
+    with leasing(TWO, ids=["1"]):
+        waiter, _ = in_line(TWO, avoid=avoid)
+    assert waiter.result() == [1]
+    with pytest.raises(NoDeviceError, match="999 MiB"):
+        get(custom_vendor([custom_card(0), custom_card(1, memory_used_mib=999)]), avoid=avoid, wait_seconds=9999)

@@ -40,14 +40,78 @@ def test_a_sleeping_process_makes_its_card_busy(host, name):
     assert reasons(make_vendor(name, {"idle": {"processes": "false"}})) == [None] * 3
 
 
-def test_the_kernel_gives_amd_cards_their_arch_and_processes(host):
-    vendor = host.install("amd", count=2)
-    for node, (card, version) in enumerate(zip(host.cards, (90010, 110001), strict=True), 1):
+@pytest.mark.parametrize(
+    ("name", "archs"), [("amd", {90010: "gfx90a", 110001: "gfx1101"}), ("hygon", {90208: "gfx928", 90006: "gfx906"})]
+)
+def test_the_kernel_gives_cards_their_arch_and_processes(host, name, archs):
+    vendor = host.install(name, count=2)
+    for node, (card, version) in enumerate(zip(host.cards, archs, strict=True), 1):
         properties = f"domain 0\nlocation_id {int(card.pci[5:7], 16) << 8}\ngfx_target_version {version}\n"
         host.write(f"sys/class/kfd/kfd/topology/nodes/{node}/properties", properties)
         host.write(f"sys/class/kfd/kfd/topology/nodes/{node}/gpu_id", f"{node}00\n")
         host.write(f"sys/class/kfd/kfd/proc/77/vram_{node}00", f"{(node - 1) * 4096}\n")
-    assert [(device.arch, device.pids) for device in listed(vendor)] == [("gfx90a", ()), ("gfx1101", ("77",))]
+    assert {device.arch: device.pids for device in listed(vendor)} == dict(
+        zip(archs.values(), [(), ("77",)], strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "arch"),
+    [
+        ("BW", "gfx936"),
+        ("BW200", "gfx936"),
+        ("BW1100", "gfx938"),
+        ("K100_AI", "gfx928"),
+        ("K100_LC", "gfx926"),
+        ("Z100L", "gfx906"),
+        ("K100_LC_AI", None),
+    ],
+)
+def test_hygons_models_have_their_archs(host, model, arch):
+    vendor = host.install("hygon", count=1)
+    host.write(host.kind.tool, (host.root / host.kind.tool).read_text().replace("BW1000", model))
+    assert listed(vendor)[0].arch == arch
+
+
+def test_an_old_dtk_lists_through_its_rocm_smi_and_amds_is_not_taken_for_it(host):
+    vendor = host.install("hygon")
+    (host.root / host.kind.tool).rename(host.root / "bin/rocm-smi")
+    assert [device.pci for device in listed(vendor)] == [card.pci for card in host.cards]
+    (host.root / "bin/rocm-smi").unlink()
+    host.install("amd")
+    assert listed(vendor) == []
+
+
+def test_amd_smi_serves_where_there_is_no_rocm_smi(host):
+    vendor = host.install("amd")
+    host.cards[1].used_mib = 30000
+    host.publish()
+    expected = [(device.id, device.memory_used_mib, device.utilization_percent) for device in listed(vendor)]
+    (host.root / host.kind.tool).rename(host.root / "bin/amd-smi")
+    assert [(device.id, device.memory_used_mib, device.utilization_percent) for device in listed(vendor)] == expected
+
+
+def test_cnmon_4_prints_no_address_so_the_driver_is_asked(host):
+    vendor = host.install("cambricon")
+    for card in host.cards:
+        host.write(
+            f"proc/driver/cambricon/mlus/{card.pci}/information", f"Device inode path: /dev/cambricon_dev{card.minor}\n"
+        )
+    host.restrict(2)
+    table = (host.root / host.kind.tool).read_text().replace("Bus-Id", "Inited   Driver")
+    host.write(host.kind.tool, table.replace(host.cards[0].pci.upper(), "On   v4.20.11"))
+    (device,) = listed(vendor)
+    assert (device.id, device.driver, why_busy(device, vendor.idle)) == ("0000:8c:00.0", "v4.20.11", None)
+
+
+def test_a_card_that_shares_the_hosts_memory_is_judged_without_it(host):
+    vendor = host.install("nvidia", count=2)
+    host.cards[0].used_mib = host.cards[1].used_mib = "[N/A]"
+    host.cards[1].pids = (7,)
+    host.publish()
+    assert reasons(vendor)[0] == "memory use unknown"
+    host.write(host.kind.tool, (host.root / host.kind.tool).read_text().replace("H100", "GB10"))
+    assert reasons(vendor) == [None, "used by process 7"]
 
 
 @pytest.mark.parametrize(

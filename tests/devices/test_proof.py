@@ -3,9 +3,10 @@ import subprocess
 
 import pytest
 
-from orchestrator.devices.proof import count_script, read_proof
+from orchestrator.devices.device import Device
+from orchestrator.devices.proof import check_proof, count_script
 from orchestrator.devices.vendor import make_vendor
-from orchestrator.errors import DeviceError
+from orchestrator.errors import CardError, DeviceError
 from tests.devices.stand_in import KINDS
 
 C_TOOLS = ("gcc", "as", "ld", "mktemp", "rm")
@@ -15,14 +16,15 @@ C_TOOLS = ("gcc", "as", "ld", "mktemp", "rm")
 def prove(tmp_path, count_libraries):
     """Runs the script with only the given programs on PATH, under a runtime that sees two devices."""
 
-    def run(vendor, programs=("python3",), expected=2, shell=("sh", "-eu"), **env):
+    def run(vendor, programs=("python3",), addresses=(None, None), shell=("sh", "-eu"), **env):
         for program in programs:
             if not (tmp_path / program).exists():
                 (tmp_path / program).symlink_to(shutil.which(program))
         base = {"PATH": tmp_path, "LD_LIBRARY_PATH": count_libraries, "STAND_IN_EXTRA": "2", "STAND_IN_NO_NODES": "1"}
         command = [shutil.which(shell[0]), *shell[1:], "-c", count_script(vendor)]
         done = subprocess.run(command, env=base | env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=tmp_path)
-        return read_proof(done.stdout.decode(), done.returncode, expected=expected)
+        leased = [Device(index=index, id=f"card{index}", pci=pci) for index, pci in enumerate(addresses)]
+        return check_proof(done.stdout.decode(), done.returncode, leased)
 
     return run
 
@@ -30,6 +32,23 @@ def prove(tmp_path, count_libraries):
 @pytest.mark.parametrize("name", KINDS)
 def test_python_asks_the_vendors_runtime(prove, name):
     assert prove(make_vendor(name)) == f"{KINDS[name].function}, called from python3"
+
+
+@pytest.mark.parametrize("programs", [("python3",), C_TOOLS])
+def test_the_runtime_must_see_the_very_cards_that_were_leased(prove, programs):
+    vendor, leased = make_vendor("hygon"), ("0000:8b:00.0", "0000:8a:00.0")
+    assert prove(vendor, programs, leased).endswith("PCI address confirmed")
+    with pytest.raises(CardError, match=r"leased, but the container sees 0000:8b:00\.0, 0000:8c:00\.0") as raised:
+        prove(vendor, programs, leased, STAND_IN_OTHER_CARD="1")
+    assert raised.value.suspects == ["card1"]
+    assert "confirmed" not in prove(vendor, programs, leased, STAND_IN_NO_ADDRESS="1")
+    assert "confirmed" not in prove(make_vendor("hygon", {"count_call": {"address": "absent"}}), programs, leased)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_identity_is_proven_for_every_runtime_that_tells_it(prove, name):
+    how = prove(make_vendor(name), addresses=("0000:8a:00.0", "0000:8b:00.0"))
+    assert how.endswith("confirmed") == bool(KINDS[name].address)
 
 
 def test_a_c_compiler_serves_where_python_does_not(prove, tmp_path):

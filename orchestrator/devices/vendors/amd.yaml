@@ -7,6 +7,13 @@ arch_flag: --offload-arch={arch}
 source_suffix: .hip
 arch_example: gfx942
 arch_pattern: '(?:(?P<family>gfx[0-9a-f]{3,4})|gfx[\d-]+generic)(?::\w+[+-])*'
+arch_groups:
+  gfx9-generic: gfx90[02469c]
+  gfx9-4-generic: gfx9[45]\d
+  gfx10-1-generic: gfx101\d
+  gfx10-3-generic: gfx103\d
+  gfx11-generic: gfx11[05]\d
+  gfx12-generic: gfx120\d
 arch_env: {PYTORCH_ROCM_ARCH: "{arch}", HCC_AMDGPU_TARGET: "{arch}", GPU_ARCHS: "{arch}"}
 runtime_libraries: [libamdhip64.so*, libhsa-runtime64.so*, libhip*.so*, librocblas.so*, librccl.so*, libMIOpen.so*,
                     libc10_hip.so, libtorch_hip.so]
@@ -28,12 +35,23 @@ listings:
       memory_used: VRAM Total Used Memory .*
       memory_total: VRAM Total Memory .*
       utilization: GPU use \(%\)
+  # Newer releases of ROCm have only this tool.
+  - command: amd-smi metric --usage --mem-usage --csv
+    format: csv
+    records: '^gpu,'
+    facts: {index: gpu, memory_used: used_vram, memory_total: total_vram, utilization: [gfx_activity, gfx_usage]}
+addresses:
+  command: amd-smi list --csv
+  format: csv
+  records: '^gpu,'
+  facts: {index: gpu, pci: gpu_bdf}
 kfd: true
 idle: {memory_mib: 400}
 
 visible_env: [ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES]
 visible_env_nested: true
-toolkit: {runtime: amd, env: [AMD_VISIBLE_DEVICES], none: none, cdi: ["amd.com/gpu={index}"]}
+visible_env_aliases: {HIP_VISIBLE_DEVICES: CUDA_VISIBLE_DEVICES}
+toolkit: {runtime: amd, env: [AMD_VISIBLE_DEVICES], device: "{uuid}", none: none, cdi: ["amd.com/gpu={index}"]}
 nodes:
   drm: true
   shared: [/dev/kfd]
@@ -41,3 +59,5 @@ nodes:
 count_call:
   libraries: [libamdhip64.so, /opt/rocm/lib/libamdhip64.so, libamdhip64.so.7, libamdhip64.so.6, libamdhip64.so.5]
   function: hipGetDeviceCount
+  address: hipDeviceGetPCIBusId
+count_advice: Check that the image's ROCm supports this card, and that the container's user may open /dev/kfd.

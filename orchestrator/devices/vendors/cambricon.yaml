@@ -3,6 +3,7 @@ activate: |
   if [ -d "${NEUWARE_HOME:-/usr/local/neuware}/bin" ]; then
     export NEUWARE_HOME="${NEUWARE_HOME:-/usr/local/neuware}"
     command -v cncc >/dev/null || export PATH="$PATH:$NEUWARE_HOME/bin"
+    export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$NEUWARE_HOME/lib64"
   fi
 compilers: [cncc]
 sdk_version: cat "${NEUWARE_HOME:-/usr/local/neuware}/version.txt" 2>/dev/null
@@ -20,14 +21,15 @@ runtime_libraries: [libcnrt.so*, libcndrv.so*, libcnnl*.so*, libcncl.so*, libtor
 listings:
   - command: cnmon
     format: table
-    records: Bus-Id
+    records: 'Card +VF ' # version 4 has no Bus-Id
     driver: 'Driver v(\S+)'
-    facts: {index: Card, pci: Bus-Id, model: Name, memory: Memory-Usage, utilization: Util}
+    facts: {index: Card, pci: Bus-Id, model: Name, driver: Driver, memory: Memory-Usage, utilization: Util}
 processes:
   command: cnmon
   format: table
   records: 'Card .* PID '
   facts: {index: Card, pid: PID}
+driver_files: [/sys/module/cambricon_drv/version]
 idle: {memory_mib: 128}
 
 visible_env: [MLU_VISIBLE_DEVICES]
@@ -36,7 +38,12 @@ nodes:
   card: ["/dev/cambricon_dev{minor}"]
   shared: [/dev/cambricon_ctl]
   optional: ["/dev/cambricon_ipcm{minor}", /dev/cambricon_gdr]
+  minor:
+    - {file: "/proc/driver/cambricon/mlus/{pci}/information", pattern: 'inode path: */dev/cambricon_dev(\d+)'}
   minor_is_index: true
   mounts: [/usr/bin/cnmon]
 
-count_call: {libraries: [libcnrt.so, /usr/local/neuware/lib64/libcnrt.so], function: cnrtGetDeviceCount}
+count_call:
+  libraries: [libcnrt.so, /usr/local/neuware/lib64/libcnrt.so]
+  function: cnrtGetDeviceCount
+  address: cnrtDeviceGetPCIBusId

@@ -3,6 +3,11 @@ activate: |
   if [ -d /usr/local/corex/bin ]; then
     export COREX_ROOT="${COREX_ROOT:-/usr/local/corex}"
     case ":$PATH:" in *:/usr/local/corex/bin:*) ;; *) export PATH="/usr/local/corex/bin:$PATH" ;; esac
+    # Images set these only for an interactive shell.
+    export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/corex/lib64"
+    if [ -d /usr/local/corex/lib64/python3/dist-packages ]; then
+      export PYTHONPATH="${PYTHONPATH:-/usr/local/corex/lib64/python3/dist-packages}"
+    fi
   fi
 compilers: [/usr/local/corex/bin/clang++]
 sdk_version: readlink /usr/local/corex 2>/dev/null | sed -n 's/.*corex-//p'
@@ -13,6 +18,7 @@ arch_example: ivcore11
 arch_pattern: '(?P<family>ivcore\d+)'
 archs:
   'BI-V100': ivcore10
+  'BI-V150': ivcore11
 runtime_libraries: [libcuda.so*, libcudart.so*, libcublas*.so*, libcudnn*.so*, libcuinfer.so*, libixthunk.so*]
 
 tool_folders: [/usr/local/corex/bin]
@@ -51,4 +57,8 @@ nodes:
   libraries: [libixthunk.so*, libcuda.so*, libixml.so*]
   library_folders: [/usr/local/corex/lib64, /usr/local/corex/lib]
 
-count_call: {libraries: [libcudart.so, /usr/local/corex/lib64/libcudart.so], function: cudaGetDeviceCount}
+count_call:
+  libraries: [libcudart.so, /usr/local/corex/lib64/libcudart.so]
+  function: cudaGetDeviceCount
+  address: cudaDeviceGetPCIBusId
+count_advice: The image's CoreX must match the host's driver.

@@ -1,8 +1,12 @@
 # MetaX GPUs, with MACA.
 activate: |
-  if [ -d "${MACA_PATH:-/opt/maca}/mxgpu_llvm/bin" ]; then
+  if [ -d "${MACA_PATH:-/opt/maca}" ]; then
     export MACA_PATH="${MACA_PATH:-/opt/maca}"
-    command -v mxcc >/dev/null || export PATH="$PATH:$MACA_PATH/mxgpu_llvm/bin"
+    export CUCC_PATH="${CUCC_PATH:-$MACA_PATH/tools/cu-bridge}"
+    export PATH="$PATH:$MACA_PATH/mxgpu_llvm/bin:$MACA_PATH/bin:$CUCC_PATH/tools:$CUCC_PATH/bin"
+    export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$MACA_PATH/lib:$MACA_PATH/mxgpu_llvm/lib"
+    # MetaX's images keep their Python in a folder that is not on their PATH.
+    command -v python3 >/dev/null || export PATH="$PATH:/opt/conda/bin"
   fi
 compilers: [mxcc, cucc]
 sdk_version: cat "${MACA_PATH:-/opt/maca}/Version.txt" 2>/dev/null
@@ -36,4 +40,8 @@ nodes:
   shared: [/dev/mxcd]
   optional: [/dev/mxnd, /dev/mxgd]
 
-count_call: {libraries: [libmcruntime.so, /opt/maca/lib/libmcruntime.so], function: mcGetDeviceCount}
+count_call:
+  libraries: [libmcruntime.so, /opt/maca/lib/libmcruntime.so]
+  function: mcGetDeviceCount
+  address: mcDeviceGetPCIBusId
+count_advice: "Public jobs for MetaX run with `ulimits: {memlock: -1, stack: 67108864}`, and some with `ipc: host`."

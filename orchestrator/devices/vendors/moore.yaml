@@ -4,6 +4,10 @@ activate: |
     export MUSA_HOME="${MUSA_HOME:-/usr/local/musa}"
     command -v mcc >/dev/null || export PATH="$PATH:$MUSA_HOME/bin"
   fi
+  # libmusa.so needs the driver's libsrv_um_MUSA.so, to link as well as to load.
+  for _folder in "${MUSA_HOME:-/usr/local/musa}/lib" /usr/lib/*-linux-gnu/musa; do
+    if [ -d "$_folder" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$_folder"; fi
+  done
 compilers: [mcc]
 sdk_version: musa_version_query 2>/dev/null | sed -n 's/.*"version":[[:space:]]*"\([^"]*\)".*/\1/p' | sed -n 1p
 arch_flag: --offload-arch={arch}
@@ -18,6 +22,7 @@ arch_env:
   TORCH_MUSA_ARCH_LIST: {'mp_(\d+)': '\1'}
   MTGPU_TARGET: "{arch}"
 runtime_libraries: [libmusa.so*, libmusart.so*, libmublas*.so*, libmudnn*.so*, libmccl.so*, libmusa_python.so*]
+backend_advice: PyTorch extensions often need FORCE_MUSA=1 where no card is visible.
 
 listings:
   - command: mthreads-gmi -q --json
@@ -46,12 +51,20 @@ idle: {memory_mib: 128}
 
 visible_env: [MUSA_VISIBLE_DEVICES]
 methods: [runtime, cdi, nodes] # images may need the libraries that the runtime brings
-toolkit: {runtime: mthreads, env: [MTHREADS_VISIBLE_DEVICES], cdi: ["mthreads.com/gpu={index}"]}
+toolkit:
+  runtime: mthreads
+  env: [MTHREADS_VISIBLE_DEVICES]
+  extra_env: {MTHREADS_DRIVER_CAPABILITIES: "compute,utility"}
+  cdi: ["mthreads.com/gpu={index}"]
 nodes:
   card: ["/dev/mtgpu.{minor}"]
   drm: true
   minor_is_index: true
-  mounts: [/usr/bin/mthreads-gmi]
-  libraries: [libmusa.so*]
+  mounts: [/usr/bin/mthreads-gmi, /usr/lib/x86_64-linux-gnu/musa, /usr/lib/aarch64-linux-gnu/musa]
+  libraries: [libmusa.so*, lib*_MUSA.so*]
 
-count_call: {libraries: [libmusart.so, /usr/local/musa/lib/libmusart.so], function: musaGetDeviceCount}
+count_call:
+  libraries: [libmusart.so, /usr/local/musa/lib/libmusart.so]
+  function: musaGetDeviceCount
+  address: musaDeviceGetPCIBusId
+count_advice: The image's MUSA must match the host's driver. Moore Threads' container toolkit brings all of the driver.

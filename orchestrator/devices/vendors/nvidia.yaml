@@ -47,7 +47,7 @@ processes:
   format: csv
   columns: [gpu_uuid, pid]
   facts: {uuid: gpu_uuid, pid: pid}
-idle: {memory_mib: 256}
+idle: {memory_mib: 256, models_without_memory: GB10} # it shares the host's
 
 visible_env: [CUDA_VISIBLE_DEVICES]
 methods: [runtime, cdi, nodes]
@@ -61,6 +61,7 @@ nodes:
   card: ["/dev/nvidia{minor}"]
   shared: [/dev/nvidiactl, /dev/nvidia-uvm]
   optional: [/dev/nvidia-uvm-tools]
+  create: nvidia-modprobe -u -c=0 # the first CUDA program after a boot would run it
   minor:
     - {file: "/proc/driver/nvidia/gpus/{pci}/information", pattern: 'Device Minor:\s*(\d+)'}
     - {command: "nvidia-smi -q -i {id}", pattern: 'Minor Number\s*:\s*(\d+)'}
@@ -74,4 +75,4 @@ nodes:
     - libnvidia-ptxjitcompiler.so*
   library_folders: [/usr/local/nvidia/lib64]
 
-count_call: {libraries: [libcuda.so.1], init: cuInit, function: cuDeviceGetCount}
+count_call: {libraries: [libcuda.so.1], init: cuInit, function: cuDeviceGetCount, address: cuDeviceGetPCIBusId}
