@@ -9,13 +9,14 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
+from orchestrator.devices.vendor import Vendor
 from orchestrator.engines.seam import CCACHE_PATH
 from orchestrator.errors import EngineError, UsageError
 from orchestrator.matrix.entry import Entry
 from orchestrator.results.toolchain import Toolchain
 from orchestrator.toolchains.fingerprint import NVCC
 from orchestrator.toolchains.fitness import in_range
-from orchestrator.toolchains.workspace import HOME, Workspace, script
+from orchestrator.toolchains.workspace import HOME, Workspace, script, script_names
 from orchestrator.values import parse_size
 
 SIZE_VARIABLE = "SAMEBUILD_CCACHE_SIZE"
@@ -41,15 +42,30 @@ class Assistance:
     """What is added that can change the bytes, for the record."""
 
 
+def signature(entry: Entry, vendor: Vendor) -> str:
+    """A digest of all that we add to a build, for its key. Our comments and this host are no part of it."""
+    ours = [script(name) for name in script_names() if name != "probe.sh"]
+    assisted = [ours, _NVCC_FLAG, _CUDAFE_FLAG, _LAUNCHERS] if entry.reproducible or entry.ccache else []
+    added = [entry.reproducible, entry.ccache, vendor.arch_variables(entry.arch), assisted]
+    return hashlib.sha256(repr(added).encode()).hexdigest()
+
+
 def prepare(
-    workspace: Workspace, toolchain: Toolchain, entry: Entry, *, ccache: bool, image_key: str = ""
+    workspace: Workspace,
+    toolchain: Toolchain,
+    entry: Entry,
+    *,
+    ccache: bool,
+    image_key: str = "",
+    vendor: Vendor | None = None,
 ) -> Assistance:
     """Install the stubs, in one container call.
 
     With `ccache=False` nothing is taken from any ccache, yet the build sees the same paths and gives the same bytes.
     Objects are shared only under one `image_key`, since a header that one image lacks is in no list of dependencies.
     """
-    prelude = [] if ccache else ["export CCACHE_DISABLE=1"]
+    prelude = [_default(*pair) for pair in (vendor.arch_variables(entry.arch) if vendor else {}).items()]
+    prelude += [] if ccache else ["export CCACHE_DISABLE=1"]
     has_ccache = entry.ccache and in_range(toolchain.tools.get("ccache", "0"), _DEPEND_MODE)
     if not (entry.reproducible or has_ccache):
         return Assistance("\n".join(prelude))
@@ -68,7 +84,7 @@ def prepare(
 
     for mirror, folder in re.findall(r"^@@ mirror ([^:\n]*):(.*)$", captured.text, re.MULTILINE):
         prelude.append(_put_before(mirror, folder))
-    prelude += [f'export {name}="${{{name}-{HOME}/launcher}}"' for name in _LAUNCHERS]
+    prelude += [_default(name, f"{HOME}/launcher") for name in _LAUNCHERS]
     if pin_nvcc:
         prelude += [_prepend("NVCC_PREPEND_FLAGS", _NVCC_FLAG), _prepend("CUDAFE_FLAGS", _CUDAFE_FLAG)]
     if has_ccache and ccache:
@@ -149,3 +165,8 @@ def _put_before(mirror: str, folder: str) -> str:
 
 def _prepend(variable: str, flag: str) -> str:
     return f'export {variable}={shlex.quote(flag)}"${{{variable}:+ ${variable}}}"'
+
+
+def _default(variable: str, value: str) -> str:
+    """The entry's or the image's own value stays, even an empty one."""
+    return f'[ -n "${{{variable}+set}}" ] || export {variable}={shlex.quote(value)}'

@@ -8,6 +8,7 @@ from typing import Protocol
 SOURCE = "/src"
 HOME = "/matrix/toolchain"
 """Ours to write in. The scripts in `sh/` spell it out, since they must work in a cleared environment."""
+_SCRIPTS = Path(__file__).with_name("sh")
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,12 @@ class Workspace(Protocol):
         """The container's first process as this host numbers it, if it runs on this host."""
 
 
+def script_names() -> list[str]:
+    return sorted(path.name for path in _SCRIPTS.iterdir())
+
+
 @cache
 def script(name: str) -> str:
     """A file of `sh/` without its comments and indentation, which a shell would read again at every compile."""
-    lines = (Path(__file__).with_name("sh") / name).read_text().splitlines()
+    lines = (_SCRIPTS / name).read_text().splitlines()
     return "".join(f"{line}\n" for line in map(str.strip, lines) if line and not line.startswith("# "))
