@@ -29,6 +29,9 @@ def command(name: str, matrix_file: Path, reports: Path | None, as_json: bool) -
     among_runs = stored.folder.parent.resolve() == folder.resolve()
     if among_runs:
         write_history(folder)
+    for entry in stored.run.entries:
+        for path in stored.altered(entry.artifacts):
+            click.echo(f"warning: {entry.name}: the stored copy of {path} was altered after it was built", err=True)
     if as_json:
         options.print_json(stored.run)
         return ExitCode.OK

@@ -107,7 +107,7 @@ class KnownFailure(Settings):
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
-            re.compile((pattern or "").encode())
+            re.compile(pattern or "")
         except re.error as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern

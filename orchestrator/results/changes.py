@@ -1,6 +1,5 @@
 """What changed between an entry and its counterpart in another run: bytes, tests, inputs and toolchain."""
 
-import json
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -30,6 +29,7 @@ _BUILDING_PHASES = frozenset({"image", "setup", "toolchain", "build", "install",
 def compare_entries(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_entry: EntryResult) -> EntryChange:
     """The bytes are compared only if both sides finished building and have artifacts; `reason` says why not."""
     reason = _why_not_comparable(new_entry, "this side") or _why_not_comparable(old_entry, "the baseline")
+    reason = reason or _alteration(old, old_entry, new_entry) or _alteration(new, new_entry, old_entry)
     return EntryChange(
         entry=new_entry.name,
         baseline_run=old.run.id,
@@ -102,6 +102,14 @@ def _why_not_comparable(entry: EntryResult, side: str) -> str | None:
     if not build_finished(entry):
         return f"{side} did not finish building"
     return None if entry.artifacts else f"{side} has no artifacts"
+
+
+def _alteration(stored: StoredRun, entry: EntryResult, other: EntryResult) -> str | None:
+    """Only the artifacts that a comparison would open are read in full."""
+    known = {artifact.sha256 for artifact in other.artifacts}
+    opened = [artifact for artifact in entry.artifacts if artifact.sha256 not in known]
+    altered = stored.altered(entry.artifacts, by_size=True) or stored.altered(opened)
+    return f"run {stored.run.id}'s copy of {altered[0]} was altered after it was built" if altered else None
 
 
 def _compare_artifacts(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_entry: EntryResult) -> Comparison:
@@ -182,19 +190,11 @@ def _source_differences(
 ) -> list[Difference]:
     if old_digest == new_digest:
         return []
-    before, after = _source_files(old, old_digest), _source_files(new, new_digest)
+    before, after = old.source_files(old_digest), new.source_files(new_digest)
     files = [] if before is None or after is None else _differing("source", before, after, prefix=folder)
-    if files and not (files := [file for file in files if ".git" not in file.name.split("/")]):
+    if before is not None and before == after:
         return [Difference(kind="source", name=f"{folder}(the commit, tags or index)", old=old_digest, new=new_digest)]
     if len(files) > LISTED_SOURCE_FILES:
         rest = f"{folder}({len(files) - LISTED_SOURCE_FILES} more files)"
         return [*files[:LISTED_SOURCE_FILES], Difference(kind="source", name=rest, old=old_digest, new=new_digest)]
     return files or [Difference(kind="source", name=f"{folder}(whole source)", old=old_digest, new=new_digest)]
-
-
-def _source_files(stored: StoredRun, digest: str | None) -> dict[str, str] | None:
-    try:
-        files = json.loads(stored.path(f"sources/{digest}.json").read_bytes())
-    except (OSError, ValueError):
-        return None
-    return files if isinstance(files, dict) and set(map(type, files.values())) <= {str} else None

@@ -81,6 +81,10 @@ class Suite:
     ok: bool
     tests: Counts = Counts()
     reason: str | None = None
+    problem: str | None = None
+    """What went wrong beyond its failed tests, such as a crash or a timeout."""
+    files: list[str] = field(default_factory=list)
+    """What it left in `$MATRIX_RESULTS` besides JUnit reports, relative to the run's folder."""
 
 
 @dataclass(frozen=True, kw_only=True)

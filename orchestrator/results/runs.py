@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -17,7 +17,7 @@ import pydantic_core
 from orchestrator.errors import UsageError
 from orchestrator.folders import write_atomically
 from orchestrator.results.cases import NO_CASES, CaseColumns, load_columns
-from orchestrator.results.record import FORMAT, EntryResult, Run
+from orchestrator.results.record import FORMAT, Artifact, EntryResult, Run
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -41,6 +41,33 @@ class StoredRun:
         if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.folder)):
             raise UsageError(f"{self.folder / RUN_FILE} names {relative!r}, which is outside the run's folder")
         return path
+
+    def altered(self, artifacts: Iterable[Artifact], *, by_size: bool = False) -> list[str]:
+        """The paths of those whose stored copy is no longer what was built.
+
+        Runs share one copy of equal artifacts, so root alters them all by editing one in place, as `strip` does.
+        """
+
+        def is_altered(artifact: Artifact) -> bool:
+            path = self.folder / artifact.file
+            if not artifact.file or not os.path.isfile(path):
+                return False
+            if by_size:
+                return path.stat().st_size != artifact.size_bytes
+            with self.path(artifact.file).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() != artifact.sha256
+
+        return [artifact.path for artifact in artifacts if is_altered(artifact)]
+
+    def source_files(self, digest: str | None) -> dict[str, str] | None:
+        """A source's manifest without git's own files, which two clones of one commit need not share."""
+        try:
+            files = json.loads(self.path(f"sources/{digest}.json").read_bytes())
+        except (OSError, ValueError):
+            return None
+        if not isinstance(files, dict) or set(map(type, files.values())) - {str}:
+            return None
+        return {name: value for name, value in files.items() if "/.git/" not in f"/{name}"}
 
     def entry(self, name: str) -> EntryResult | None:
         return next((entry for entry in self.run.entries if entry.name == name), None)
@@ -194,6 +221,7 @@ def _parse(kind: type[_Record], text: str | bytes, *, where: str) -> _Record:
 
 def _check_paths(entry: EntryResult, *, where: str) -> None:
     logs = [phase.log or "" for phase in entry.phases]
-    for path in [entry.folder, *logs, *(artifact.file for artifact in entry.artifacts)]:
+    kept = [file for suite in entry.suites for file in suite.files]
+    for path in [entry.folder, *logs, *kept, *(artifact.file for artifact in entry.artifacts)]:
         if path.startswith("/") or ".." in path.split("/") or "\0" in path:
             raise UsageError(f"{where} names {path!r}, which is outside the run's folder")

@@ -18,7 +18,7 @@ _OF_REPORTS = r"(\d{8}-\d{6}|latest|index\.html$|\.)"
 
 
 def own_output(folder: Path, reports: Sequence[Path]) -> re.Pattern[str]:
-    """Matches the paths below `folder` that samebuild and nox write, which are never source."""
+    """Matches the paths below `folder` that samebuild and nox write, which are no source unless git tracks them."""
     ours = [(path, _OF_REPORTS) for path in reports if path.resolve() != folder] + [(cache_folder(), "")]
     ours += [(path, r"(\d{8}-\d{6}-\d{3}/|latest$|\.store/)") for path in reports if path.resolve() == folder]
     if leases := os.environ.get("SAMEBUILD_LEASE_DIR"):
@@ -75,8 +75,11 @@ def list_source(
         if tree:
             trees[place] = tree
         commits = {row.name: row.id for row in tree.staged if row.mode == SUBMODULE_MODE} if tree else {}
-        names = tree.names if tree else not_ignored(folder / place)
-        for name, info in _examine(folder / place, [name for name in names if not skip.match(place + name)]).items():
+        names = [
+            name for name in (tree.untracked if tree else not_ignored(folder / place)) if not skip.match(place + name)
+        ]
+        names += [row.name for row in tree.staged] if tree else []
+        for name, info in _examine(folder / place, names).items():
             inner = None
             if stat.S_ISDIR(info.st_mode) and (submodules or name not in commits):
                 if not exported:
@@ -90,7 +93,7 @@ def list_source(
                 found[place + name] = info
 
     add("", tree := read_commit(exported) if exported else read_work_tree(folder))
-    dirty = any(not skip.match(name) for name in (*tree.changes, *tree.untracked)) if tree and tree.commit else False
+    dirty = bool(tree and tree.commit and (tree.changes or not all(map(skip.match, tree.untracked))))
     return Listing(found, trees, tree.commit if tree else None, dirty)
 
 

@@ -42,10 +42,6 @@ class WorkTree:
     changed_outside: bool = False
     """Whether a tracked file outside the folder has changed."""
 
-    @property
-    def names(self) -> list[str]:
-        return [row.name for row in self.staged] + self.untracked
-
 
 def read_work_tree(folder: Path) -> WorkTree | None:
     """None if the folder is in no repository, or git ignores all of it."""

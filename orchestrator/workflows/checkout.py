@@ -1,5 +1,6 @@
 """What is to be built: a matrix and its source, from the work tree or from a commit; and the jobs that makes."""
 
+import filecmp
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ from pathlib import Path
 
 from orchestrator.engines.seam import Recipe
 from orchestrator.errors import MatrixError, UnavailableError, UsageError
+from orchestrator.folders import link_or_copy
 from orchestrator.matrix.entry import Entry, ExtraSource
 from orchestrator.matrix.load import Matrix, load_matrix
 from orchestrator.run.job import Job, Options
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
+from orchestrator.sources.listing import every_file
 from orchestrator.sources.snapshot import Snapshot, take_snapshot
 
 _STORED_RUNS = ("????????-??????-???", "latest", "index.html", ".store", ".history*", ".*.partial")
@@ -29,6 +32,7 @@ class Checkout:
     revision: git.Revision | None = None
     exported: Path | None = None
     _extras: dict[ExtraSource, Snapshot | UnavailableError] = field(default_factory=dict)
+    _volumes: dict[str, Path | None] = field(default_factory=dict)
 
     def _locate(self, path: Path) -> Path:
         """Where the commit has something of the work tree. What it lacks is taken from the work tree."""
@@ -117,6 +121,33 @@ class Checkout:
             matrix_file=self.matrix.file,
             options=options,
         )
+
+    def volumes(self, entry: Entry) -> dict[str, Path]:
+        """Where the commit has those of an entry's volumes whose tracked files are not as in the work tree."""
+        for volume in entry.volumes if self.revision else ():
+            if volume.source not in self._volumes:
+                self._volumes[volume.source] = self._volume(self.matrix.folder / Path(volume.source).expanduser())
+        return {volume.source: path for volume in entry.volumes if (path := self._volumes.get(volume.source))}
+
+    def _volume(self, path: Path) -> Path | None:
+        path = path.resolve()
+        if not self.revision or not self.exported or not path.is_relative_to(self.revision.top):
+            return None
+        then = self.exported / path.relative_to(self.revision.top)
+        if not path.is_dir():
+            return then if then.exists() else None
+        names, tracked = every_file(then), git.paths(path, "ls-files", "-z", "--recurse-submodules")
+        if set(names) == set(tracked) and filecmp.cmpfiles(then, path, names, shallow=False)[0] == names:
+            return None
+        # What git does not track, such as a downloaded model, is there for every commit.
+        then.mkdir(parents=True, exist_ok=True)
+        for name in set(every_file(path)).difference(names, tracked):
+            if (path / name).is_symlink():
+                (then / name).parent.mkdir(parents=True, exist_ok=True)
+                (then / name).symlink_to((path / name).readlink())
+            elif (path / name).is_file():
+                link_or_copy(path / name, then / name)
+        return then
 
     def image(self, entry: Entry) -> str | Recipe:
         if isinstance(entry.image, str):

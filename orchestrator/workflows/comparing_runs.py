@@ -100,6 +100,8 @@ def _like(file: Path, operand: Operand) -> Known:
     if len(matches) != 1:
         paths = _some([each.path for each in artifacts])
         raise UsageError(f"{build.entry.name} has no single artifact named {file.name}; it has {paths}")
+    if build.stored.altered(matches):
+        raise UsageError(f"run {build.stored.run.id}'s copy of {matches[0].path} was altered after it was built")
     return Known(build.stored.path(matches[0].file), matches[0].sha256)
 
 

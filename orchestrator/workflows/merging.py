@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator import __version__
 from orchestrator.errors import ExitCode, UsageError
-from orchestrator.folders import in_use
+from orchestrator.folders import in_use, key_of
 from orchestrator.matrix.entry import Entry
 from orchestrator.results.changes import changes_since_previous, same_work
 from orchestrator.results.record import EntryResult, Run, Source, Status
@@ -73,11 +73,12 @@ def merge_runs(
     if not parts and not planned:
         raise UsageError("found no run to merge; name each run's folder, or a folder that holds them")
     mixed = _differ_in_source(parts)
-    if mixed and not mixed_sources:
-        rows = "".join(f"\n  {part.folder}: {_describe(part.run.source)}" for part in parts)
+    rows = [f"{part.folder}: {_describe(part.run.source)}" for part in parts] if mixed else _extra_sources_apart(parts)
+    if rows and not mixed_sources:
         raise UsageError(
-            f"these runs did not build the same source:{rows}\n"
-            "Run them from clean checkouts of one commit, or give --allow-different-sources."
+            "\n  ".join(["these runs did not build the same source:", *rows])
+            + "\nRun them from clean checkouts of one commit, with a commit id as the `ref` of each extra source,"
+            " or give --allow-different-sources."
         )
     folder = new_run_folder(reports)
     with ExitStack() as stack:
@@ -97,9 +98,28 @@ def merge_runs(
 
 def _differ_in_source(parts: Sequence[StoredRun]) -> bool:
     """Equal files are not enough: the matrix and the Dockerfiles may lie outside the source."""
-    sources = [part.run.source for part in parts]
-    commits = {source.commit for source in sources if source and source.commit}
-    return len({source and source.digest for source in sources}) > 1 or len(commits) > 1
+    sources = [(part, part.run.source) for part in parts]
+    commits = {source.commit for _, source in sources if source and source.commit}
+    return len({source and _files(part, source) for part, source in sources}) > 1 or len(commits) > 1
+
+
+def _files(part: StoredRun, source: Source) -> str:
+    return key_of(part.source_files(source.digest) or source.digest)
+
+
+def _extra_sources_apart(parts: Sequence[StoredRun]) -> list[str]:
+    """A line for each version of an extra source that the parts did not all have in the same one."""
+    versions: dict[tuple[str, str | None], dict[str, str]] = {}
+    for part in parts:
+        for entry in part.run.entries:
+            for name, source in entry.inputs.extra_sources.items() if entry.inputs else ():
+                version = source.commit if source.commit and not source.dirty else _files(part, source)
+                # A folder beside the matrix has another path on each host.
+                beside = os.path.relpath(source.origin or name, Path(part.run.matrix).parent)
+                for origin in (source.origin, beside) if source.origin.startswith("/") else (source.origin,):
+                    row = f"{part.folder}: the extra source {name} at {_describe(source)}"
+                    versions.setdefault((origin, source.ref), {}).setdefault(version, row)
+    return list(dict.fromkeys(row for rows in versions.values() if len(rows) > 1 for row in rows.values()))
 
 
 def _describe(source: Source | None) -> str:
@@ -120,11 +140,13 @@ def _fill(stored: StoredRun, parts: Sequence[StoredRun], planned: Sequence[Entry
                 entry = _missing(entry, f"its run on {part.run.host or 'another host'} was killed, or is still going")
             claims.setdefault(entry.name, []).append((part, entry))
 
-    chosen = {}
+    chosen, extras_differ = {}, bool(_extra_sources_apart(parts))
     for name, rivals in claims.items():
         (part, entry), *others = sorted(rivals, key=_rank)
         notes = [*entry.notes, *(note for other in others if (note := _note_on_rival(entry, *other)))]
         notes += [f"not every entry has this source: {_describe(part.run.source)}"] * mixed
+        if extras_differ and entry.inputs and entry.inputs.extra_sources:
+            notes.append("the merged runs did not all have the same extra sources")
         damage = carry_entry(part, entry, stored.folder, store)
         results[name] = replace(
             entry, notes=list(dict.fromkeys(notes + damage)), incomplete=entry.incomplete or bool(damage)

@@ -26,6 +26,7 @@ def trusting(monkeypatch):
 
 def test_it_holds_tracked_and_untracked_files_but_no_ignored_or_deleted_ones(project):
     project.write({".gitignore": "build/\n*.o\n", "a.c": "a", "gone": "", "run.sh": "#!/bin/sh\n", "kept.o": "o"})
+    project.write({"out/index.html": "The project's own"})
     project.git("add", "-f", "kept.o")
     commit = project.commit()
     assert not take_snapshot(project.path).record.dirty
@@ -33,8 +34,17 @@ def test_it_holds_tracked_and_untracked_files_but_no_ignored_or_deleted_ones(pro
     project.write({"reports/mine.txt": "m"})
     (project.path / "gone").unlink()
     (project.path / "link").symlink_to("./../outside")
-    taken = take_snapshot(project.path, reports=[project.path / "reports"])
-    assert set(contents(taken)) == {".gitignore", "a.c", "run.sh", "kept.o", "new 文件", "link", "reports/mine.txt"}
+    taken = take_snapshot(project.path, reports=[project.path / "reports", project.path / "out"])
+    assert set(contents(taken)) == {
+        ".gitignore",
+        "out/index.html",
+        "a.c",
+        "run.sh",
+        "kept.o",
+        "new 文件",
+        "link",
+        "reports/mine.txt",
+    }
     assert contents(taken)["link"] == "-> ./../outside"
     assert {file.path: file.mode for file in taken.placed("", ["a.c", "run.sh"])} == {
         "": 0o755,

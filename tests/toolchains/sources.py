@@ -22,6 +22,7 @@ extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long,
 __attribute__((global)) void fill(float *out) { out[0] = VALUE; }
 """
 HIP = "clang++-19 --offload-arch=gfx90a -nogpulib -nogpuinc"
+HIP_PROGRAMS = ("clang++-19", "clang-offload-bundler-19", "ld.lld-19")
 FUNCTION = "int answer() { return 42; }\n"
 # Process ids in a fresh container repeat, which would hide a name that holds one.
 SHIFT_PROCESS_IDS = "for _ in 1 2 3 4 5 6 7; do /bin/true; done\n"

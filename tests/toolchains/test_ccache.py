@@ -2,7 +2,15 @@ import pytest
 
 from orchestrator.errors import UsageError
 from tests.needs import need
-from tests.toolchains.sources import ANONYMOUS_KERNEL, FUNCTION, HIP, HIP_KERNEL, KERNEL, SHIFT_PROCESS_IDS
+from tests.toolchains.sources import (
+    ANONYMOUS_KERNEL,
+    FUNCTION,
+    HIP,
+    HIP_KERNEL,
+    HIP_PROGRAMS,
+    KERNEL,
+    SHIFT_PROCESS_IDS,
+)
 
 USES_HEADER = '#include "value.h"\nint answer() { return VALUE; }\n'
 
@@ -25,7 +33,7 @@ def assert_not_stale(build, script, change):
 
 
 def test_a_hit_in_another_container_gives_the_bytes_of_an_uncached_build(bench):
-    need("nvcc", "clang++-19")
+    need("nvcc", *HIP_PROGRAMS)
     files = {"f.cpp": FUNCTION, "k.cu": ANONYMOUS_KERNEL, "k.hip": HIP_KERNEL, "device.h": "#define VALUE 1\n"}
     script = f"""g++ -g -Wall -pthread -O2 -c f.cpp -o gcc.o; clang++-19 -g -c f.cpp; {HIP} -g -c k.hip -o hip.o
         nvcc -g -lineinfo -MD -MF k.d -c k.cu -o cuda.o; grep -c cuda_runtime.h k.d"""
@@ -75,7 +83,7 @@ def test_nvcc_misses_on_each_thing_that_ccache_alone_overlooks(bench):
     ],
 )
 def test_a_change_is_never_served_the_old_object(bench, script, change):
-    need(*(["clang++-19"] if "clang" in script else []))
+    need(*(HIP_PROGRAMS if HIP in script else ["clang++-19"] if "clang" in script else []))
     files = {f"{folder}/value.h": "#define VALUE 1\n" for folder in ("include", "a b")}
     files |= {"f.cpp": USES_HEADER, "bare.cpp": "int value = VALUE;\n", "other/value.h": "#define VALUE 3\n"}
     files |= {"options": "-Iinclude\n", "k.hip": HIP_KERNEL, "device.h": "#define VALUE 1\n"}

@@ -5,7 +5,15 @@ from base64 import b64decode
 import pytest
 
 from tests.needs import need
-from tests.toolchains.sources import ANONYMOUS_KERNEL, FUNCTION, HIP, HIP_KERNEL, KERNEL, SHIFT_PROCESS_IDS
+from tests.toolchains.sources import (
+    ANONYMOUS_KERNEL,
+    FUNCTION,
+    HIP,
+    HIP_KERNEL,
+    HIP_PROGRAMS,
+    KERNEL,
+    SHIFT_PROCESS_IDS,
+)
 
 REAL_NVCC = """"$(nvcc --dryrun -c -x cu /dev/null 2>&1 | sed -n 's/^#\\$ _HERE_=//p')/nvcc\""""
 CUDA = {"k.cu": ANONYMOUS_KERNEL, "other/k.cu": ANONYMOUS_KERNEL, "plain.cu": KERNEL}
@@ -111,7 +119,7 @@ def test_another_vendors_nvcc_gets_nothing_added(bench):
 
 
 def test_gcc_clang_and_hip_give_the_same_bytes(bench):
-    need("g++", "clang++-19", "ld.lld-19")
+    need("g++", *HIP_PROGRAMS)
     script = f"""g++ -g -flto -c f.cpp -o out-lto.o; g++ --coverage -c f.cpp -o out-coverage.o
         clang++-19 -g -shared -fPIC f.cpp -o out.so; ar rcs out.a out-lto.o
         {HIP} -g -fgpu-rdc -c k.hip -o out-hip.o; {HIP} -no-hip-rt -shared -fPIC k.hip -o out-hip.so"""

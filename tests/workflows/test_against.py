@@ -110,3 +110,14 @@ def test_a_bad_name_is_refused_before_any_build(committed, args, words):
     assert done.returncode == 2
     assert words in done.stderr
     assert not (committed.path / "reports").exists()
+
+
+def test_an_artifact_that_was_edited_in_place_is_reported_in_every_run_that_shares_it(committed):
+    first, latest = committed.run(), committed.run()
+    (copy := latest.folder / latest.entry["artifacts"][0]["file"]).chmod(0o644)
+    copy.write_text("odd\n")
+    assert "copy of out.txt was altered" in committed.samebuild("report", first.record["id"]).stderr
+    committed.write({"make.sh": "echo new"})
+    assert "copy of out.txt was altered" in change(committed.run("--against", first.record["id"]))["reason"]
+    said = committed.samebuild("compare", first.record["id"], "latest")
+    assert said.returncode != 0 and "was altered" in said.stdout + said.stderr

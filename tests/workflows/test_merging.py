@@ -9,10 +9,11 @@ from orchestrator.cli import main
 from orchestrator.errors import UsageError
 from orchestrator.matrix.entry import Entry
 from orchestrator.results.cases import Case, Outcome
-from orchestrator.results.record import EntryChange, Source, Status
+from orchestrator.results.record import EntryChange, Inputs, Source, Status
 from orchestrator.results.runs import point_latest, run_ids, save_run
 from orchestrator.workflows.merging import find_parts, merge_runs
 from tests.report.sample_runs import add_entry, new_run
+from tests.support.projects import Project
 
 PASS, FAIL = [Case("", "t", Outcome.PASSED, 0.1)], [Case("", "t", Outcome.FAILED, 0.1)]
 SOURCE = Source(digest="d" * 64, commit="c" * 40)
@@ -177,3 +178,32 @@ def test_the_command_expects_what_plan_shows(part, project, tmp_path, capsys, mo
     assert merge("../hosts", "--planned", "all") == (3, ["a", "b", "c"])
     assert merge("../hosts", "--no-plan") == (0, ["a"])
     assert "no run '../typo'" in merge("../hosts", "../typo")[1]
+
+
+@pytest.mark.parametrize(
+    ("origins", "refs", "refused"),
+    [
+        (["https://x.invalid/ops"] * 2, ["master"] * 2, True),
+        (["/home/one/0/ops", "/home/two/0/ops"], [None] * 2, True),
+        (["https://x.invalid/ops"] * 2, ["master", "v1"], False),
+    ],
+)
+def test_an_extra_source_must_be_at_one_commit_in_all_parts(part, reports, origins, refs, refused):
+    parts = []
+    for host, origin, ref in zip(["one", "two"], origins, refs, strict=True):
+        extra = Source(digest="e" * 64, origin=origin, ref=ref, commit=host[0] * 40)
+        parts.append(part(host, {host: {"inputs": Inputs(image="host", extra_sources={"ops": extra})}}))
+    if refused:
+        with pytest.raises(UsageError, match=r"extra source ops at commit ooo.*\n.*extra source ops at commit ttt"):
+            merge_runs(parts, reports)
+    merged = merge_runs(parts, reports, mixed_sources=refused)
+    assert [bool(entry.notes) for entry in merged.run.entries] == [refused] * 2
+
+
+def test_two_clones_of_one_commit_are_one_source(project, tmp_path, reports):
+    project.matrix({"defaults": {"image": "host", "build": "true"}, "entries": [{"name": "a"}, {"name": "b"}]})
+    project.commit()
+    project.git("clone", "-q", ".", str(tmp_path / "clone"))
+    (clone := Project(tmp_path / "clone")).git("checkout", "-q", "--detach")
+    parts = find_parts(reports, [str(project.run("a").folder), str(clone.run("b").folder)])
+    assert merge_runs(parts, reports).run.exit_code == 0
