@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus, unquote
 
-from orchestrator.artifacts.formats.reading import Budget, Data, LimitError, UnreadableError, check_depth, map_file
+from orchestrator.artifacts.formats.reading import Budget, Data, FormatError, LimitError, check_depth, map_file
 
 MASK = "***"
 URL_CREDENTIALS = "the credentials of a URL"
@@ -136,7 +136,7 @@ def _unless_damaged() -> Iterator[None]:
         yield
     except LimitError:
         raise
-    except UnreadableError:
+    except FormatError:
         pass
 
 
