@@ -11,6 +11,10 @@ import nox
 
 ROOT = Path(__file__).resolve().parent
 TOOLS = ROOT / ".venv" / "bin"
+FLOOR_TESTS = (
+    *("tests/matrix", "tests/results", "tests/report/test_outputs.py", "tests/artifacts/test_archives.py"),
+    *("tests/artifacts/test_inspect.py", "tests/run/test_commands.py"),
+)
 
 nox.options.sessions = ["matrix"]
 
@@ -56,6 +60,21 @@ def lint(session: nox.Session) -> None:
     _run(session, "ruff", "format", "--check", ".")
     _run(session, "mypy")
     _run(session, "lint-imports")
+
+
+@nox.session(python=False)
+def floors(session: nox.Session) -> None:
+    """Run the tests that reach each dependency, with the oldest version that pyproject.toml allows of each."""
+    import tomllib  # nox itself may run on an older Python
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    oldest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    venv = ROOT / ".nox" / "floors"
+    session.run(sys.executable, "-m", "venv", str(venv))
+    python = str(venv / "bin" / "python")
+    tools = ("pytest", "pytest-timeout", "hypothesis", "jsonschema")
+    session.run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *oldest, *tools)
+    session.run(python, "-m", "pytest", "--quiet", *(session.posargs or FLOOR_TESTS), env={"PYTHONPATH": str(ROOT)})
 
 
 @nox.session(python=False)

@@ -52,17 +52,44 @@ ORDERLY = (*PLANTED, "two runs at once")
 FAULTS = (*SIGNALS, *SIGNALS, "kill -9", *UNTIDY, *ORDERLY)
 
 
+class Belongings:
+    """The user's own files, images and volume, named and placed like samebuild's. Nothing may touch them."""
+
+    def __init__(self, reports, daemon):
+        self.daemon, cache = daemon, Path(os.environ["SAMEBUILD_CACHE_DIR"])
+        folders = ("states", "store", "ccache", "scratch", "sources/indexes")
+        self.files = [cache / folder / "mine.1" for folder in folders]
+        self.files += [reports / name for name in ("index.html", "notes.txt", "2027-results/mine.txt")]
+        for file in self.files:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text("mine")
+            os.utime(file, (0, 0))
+        container = daemon.client.containers.create(daemon.tiny_image, "true")
+        self.untagged_image = container.commit(message="mine").id
+        self.images = [self.untagged_image, container.commit("samebuild-mine", "state").id]
+        container.remove()
+        daemon.client.volumes.create("samebuild-mine")
+
+    def harm(self):
+        yield from (f"{file} was harmed" for file in self.files if not file.exists() or file.read_text() != "mine")
+        present = self.daemon.client.api.images(all=True, quiet=True)
+        yield from (f"the user's image {image} is gone" for image in self.images if image not in present)
+        if "samebuild-mine" not in [volume.name for volume in self.daemon.client.volumes.list()]:
+            yield "the user's volume is gone"
+
+
 class Soak:
     def __init__(self, project, daemon, seed):
         self.project, self.daemon, self.random = project, daemon, random.Random(seed)
         self.reports = project.path / "reports"
+        self.belongings = Belongings(self.reports, daemon)
         self.version, self.usual_seconds = 0, 1.0
         self.records, self.statuses = {}, Counter()
 
     def write(self, fault):
         """Returns the entry that has a planted fault, if one has."""
         self.version += self.random.random() < 0.7
-        images = dict(zip(ENGINES, ("host", self.daemon.tiny_image), strict=True))
+        images = dict(zip(ENGINES, ("host", self.belongings.untagged_image), strict=True))
         entries = {
             name: {"name": name, "image": image, **PHASES, "artifacts": "$MATRIX_PREFIX/out", "memory": "64m"}
             for name, image in images.items()
@@ -129,6 +156,7 @@ class Soak:
                 self.usual_seconds = (self.usual_seconds + record["seconds"]) / 2
         if fault not in UNTIDY:
             yield from leftovers(self.reports, self.daemon)
+        yield from self.belongings.harm()
         for name, text in self.records.items():
             if (self.reports / name / "run.json").read_bytes() != text:
                 yield f"the earlier run {name} has changed"
@@ -174,6 +202,11 @@ def soak(project, daemon, *, runs, seed):
     print(*(f"| {name} | {count} | {broken[name]} |" for name, count in faults.most_common()), sep="\n")
     print(f"\nEntries: {dict(bench.statuses.most_common())}")
     print(f"Readable at the end: {len(readable_runs(bench.reports))} of {len(run_ids(bench.reports))} runs")
+    cleaned = project.start("clean", "--all")
+    said = "".join(cleaned.communicate())
+    harm = [*bench.belongings.harm(), *[said] * bool(cleaned.returncode)]
+    print(f"After `clean --all`: {'; '.join(harm) or 'the files, images and volume of the user are whole'}")
+    problems += harm
     return 1 if problems else 0
 
 

@@ -90,7 +90,7 @@ def compare_builds(old: Build, new: Build, *, sides: tuple[str, str] = ("old", "
     empty = [side for side, build in builds.items() if not build.entry.artifacts]
     if len(empty) == len(builds):
         return replace(answer, verdict=None, reason="it has no artifacts")
-    return replace(answer, reason=f"the {empty[0]} build has no artifacts")
+    return replace(answer, reason=f"the {empty[0]} build has no artifacts" if empty else change.reason)
 
 
 def await_next_tick(cancel: Event) -> None:
