@@ -1,102 +1,138 @@
-# Every night: split the matrix into jobs, run each on its vendor's runner, and merge the results into one report.
-# `runners` in the matrix sets the tags. Each runner needs bash, and Python 3.11 or newer with venv.
-# Add a schedule under Build > Pipeline schedules. This file is also the start of the child pipeline.
+# samebuild's nightly run, and its check of merge requests. In each, one job plans a child pipeline, which runs every
+# entry on its vendor's runner and merges the results into one report. That pipeline starts with a copy of this file.
 
 .samebuild:
   image: python:3.12
   variables:
     SAMEBUILD_PACKAGE: "."
     SAMEBUILD_MATRIX: "matrix.yaml"
-    SAMEBUILD_SELECTOR: all
     SAMEBUILD_SHARDS: "1" # jobs for each kind of runner
-    GIT_DEPTH: "0" # so that `git describe` says the same on every runner
+    SAMEBUILD_UPLOAD_SIZE: 90MiB # GitLab refuses a job's artifacts above 100 MB, unless its administrator allows more
+    SAMEBUILD: ${CI_PROJECT_DIR}.samebuild/bin/samebuild # beside the checkout, where it is no part of the source
+    GIT_DEPTH: "0"
     GIT_SUBMODULE_STRATEGY: recursive
-  # Its files lie beside the checkout, where they are no part of the source.
   before_script:
-    - |
-      rm -rf "$CI_PROJECT_DIR.samebuild"
-      mkdir "$CI_PROJECT_DIR.samebuild"
-    - |
-      python3 -m venv "$CI_PROJECT_DIR.samebuild/venv"
-      "$CI_PROJECT_DIR.samebuild/venv/bin/pip" install --quiet "${SAMEBUILD_PACKAGE:?fill it in at the top of .gitlab/samebuild.yml}"
+    - sh .gitlab/samebuild-install.sh "$CI_PROJECT_DIR.samebuild"
 
-.samebuild-nightly:
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
-
-samebuild-plan:
-  extends: [.samebuild, .samebuild-nightly]
+.samebuild-plan:
+  extends: .samebuild
   stage: .pre
-  script:
-    - cp .gitlab/samebuild.yml samebuild-pipeline.yml
-    - |
-      "$CI_PROJECT_DIR.samebuild/venv/bin/samebuild" plan --matrix "$SAMEBUILD_MATRIX" \
-        --format gitlab --shards "$SAMEBUILD_SHARDS" -- "$SAMEBUILD_SELECTOR" >>samebuild-pipeline.yml
   artifacts:
     paths: [samebuild-pipeline.yml]
 
+# The nightly run. Add a schedule under Build > Pipeline schedules.
+
+samebuild-nightly-plan:
+  extends: .samebuild-plan
+  rules: &nightly
+    - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  variables:
+    SAMEBUILD_SELECTOR: all
+  script:
+    - jobs=$("$SAMEBUILD" ci plan)
+    - printf '%s\n' "$jobs" | cat .gitlab/samebuild.yml - >samebuild-pipeline.yml
+
 samebuild-nightly:
-  extends: .samebuild-nightly
   stage: test
-  needs: [samebuild-plan]
+  rules: *nightly
+  needs: [samebuild-nightly-plan]
   resource_group: samebuild-nightly # each night builds on the history that the one before saved
   trigger:
     include:
       - artifact: samebuild-pipeline.yml
-        job: samebuild-plan
+        job: samebuild-nightly-plan
     strategy: depend
     forward:
       pipeline_variables: true
 
-.samebuild-shard:
-  extends: .samebuild
-  stage: test
-  timeout: 6h
-  script:
-    - mapfile -t entries <<<"$SAMEBUILD_ENTRIES"
-    - |
-      "$CI_PROJECT_DIR.samebuild/venv/bin/samebuild" run --matrix "$SAMEBUILD_MATRIX" \
-        --reports "$CI_PROJECT_DIR.samebuild/reports" --strict -- "${entries[@]}"
-  after_script:
-    - tar -cf "samebuild-shard-$SAMEBUILD_SHARD.tar" -C "$CI_PROJECT_DIR.samebuild/reports/latest/" .
-    - |
-      "$CI_PROJECT_DIR.samebuild/venv/bin/samebuild" clean --only caches --only images
-  artifacts:
-    when: always
-    expire_in: 7 days
-    paths: [samebuild-shard-*.tar]
+# The check. For its comment, set SAMEBUILD_GITLAB_TOKEN to a project access token with the scope `api`.
 
-samebuild-merge:
+samebuild-check-plan:
+  extends: .samebuild-plan
+  rules: &check
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  interruptible: true
+  variables:
+    SAMEBUILD_SELECTOR: all
+  script:
+    # A fork's own pipeline has none of this project's runners and variables, but it may share the instance's runners.
+    - |
+      if [ "$CI_PROJECT_ID" != "$CI_MERGE_REQUEST_PROJECT_ID" ]; then
+        echo "This code comes from a fork. A maintainer reads it, and then approves it with Pipelines > Run pipeline."
+        exit 1
+      fi
+    - jobs=$("$SAMEBUILD" ci plan --target "${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}")
+    - printf '%s\n' "$jobs" | cat .gitlab/samebuild.yml - >samebuild-pipeline.yml
+
+samebuild-check:
+  stage: test
+  rules: *check
+  needs: [samebuild-check-plan]
+  interruptible: true
+  trigger:
+    include:
+      - artifact: samebuild-pipeline.yml
+        job: samebuild-check-plan
+    strategy: depend
+
+# The jobs of the child pipeline extend these.
+
+.samebuild-child:
   extends: .samebuild
-  stage: .post
+  timeout: 6h
   rules:
     - if: $CI_PIPELINE_SOURCE == "parent_pipeline"
       when: always
+
+.samebuild-build:
+  extends: .samebuild-child
+  stage: build
+  script:
+    - '"$SAMEBUILD" ci build'
+  after_script:
+    - '"$SAMEBUILD" clean --only caches --only images'
+  # Builds are far above the limit on artifacts.
+  cache:
+    key: samebuild-builds-$CI_COMMIT_REF_SLUG-$SAMEBUILD_KEY
+    paths: [samebuild-ci/builds/]
+    policy: push
+    when: always
+
+.samebuild-run:
+  extends: .samebuild-child
+  stage: test
+  script:
+    - '"$SAMEBUILD" ci run'
+  after_script:
+    - '"$SAMEBUILD" ci pack'
+    - '"$SAMEBUILD" clean --only caches --only images'
+  cache:
+    - key: samebuild-builds-$CI_COMMIT_REF_SLUG-$SAMEBUILD_KEY
+      paths: [samebuild-ci/builds/]
+      policy: pull
+    - key: samebuild-baselines-$CI_MERGE_REQUEST_IID-$SAMEBUILD_KEY
+      paths: [samebuild-ci/baselines/]
+      when: always
+  artifacts:
+    when: always
+    expire_in: 7 days
+    paths: [samebuild-ci/results/]
+
+.samebuild-check-report:
+  extends: .samebuild-child
+  stage: report
+  timeout: 1h
+  script:
+    - '"$SAMEBUILD" ci report'
+  artifacts:
+    when: always
+    paths: [samebuild-report/]
+    reports:
+      junit: [samebuild-report/junit.xml, samebuild-report/*/junit.xml]
+
+.samebuild-nightly-report:
+  extends: .samebuild-check-report
   cache:
     key: samebuild-history-$CI_COMMIT_REF_SLUG
     paths: [samebuild-reports/]
     when: always
-  script:
-    - |
-      shards=$CI_PROJECT_DIR.samebuild/shards
-      mkdir "$shards"
-      shopt -s nullglob
-      for shard in samebuild-shard-*.tar; do
-        mkdir "$shards/$shard"
-        tar -xf "$shard" -C "$shards/$shard" || rm -rf "${shards:?}/$shard"
-      done
-    - |
-      "$CI_PROJECT_DIR.samebuild/venv/bin/samebuild" clean --reports samebuild-reports --only runs --keep 1 --max-size 2GiB
-    - |
-      earlier=$(readlink samebuild-reports/latest || true) status=0
-      "$CI_PROJECT_DIR.samebuild/venv/bin/samebuild" merge --matrix "$SAMEBUILD_MATRIX" --reports samebuild-reports \
-        --planned "$SAMEBUILD_SELECTOR" "$shards" || status=$?
-      # Last night's report must not stand in for one that could not be made.
-      [ "$(readlink samebuild-reports/latest)" = "$earlier" ] || cp -R samebuild-reports/latest/. samebuild-report
-      exit $status
-  artifacts:
-    when: always
-    paths: [samebuild-report/, samebuild-reports/index.html, samebuild-reports/*/index.html]
-    exclude: [samebuild-report/entries/*/prefix/**/*, samebuild-report/entries/*/source/**/*]
-    reports:
-      junit: samebuild-report/junit.xml

@@ -55,6 +55,10 @@ class ClusterError(SamebuildError):
     """The scheduler or a worker cannot be reached or used."""
 
 
+class ServiceError(SamebuildError):
+    """A CI service's API cannot be reached, or refuses a request."""
+
+
 class UnavailableError(SamebuildError):
     """This host lacks an engine, image, compiler or device. An `optional` entry is skipped."""
 

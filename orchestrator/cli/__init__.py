@@ -25,6 +25,7 @@ COMMANDS = {
     "inspect": "List an artifact's libraries, exports, archs and kernels.",
     "report": "Render a run's reports again.",
     "merge": "Join the runs of several hosts into one.",
+    "ci": "Do the work of the jobs that `init --ci` writes.",
     "clean": "Prune old runs, artifacts, caches and images.",
     "devices": "Show this host's devices and who holds them.",
     "doctor": "Say what this host lacks.",

@@ -5,7 +5,7 @@ import click
 from orchestrator.errors import ExitCode
 from orchestrator.workflows.starter.build_systems import propose
 from orchestrator.workflows.starter.files import starter_files, write_new
-from orchestrator.workflows.starter.nightly import nightly_job
+from orchestrator.workflows.starter.services import service_files
 
 
 @click.command("init")
@@ -15,14 +15,14 @@ from orchestrator.workflows.starter.nightly import nightly_job
     "services",
     type=click.Choice(["github", "gitlab", "systemd"]),
     multiple=True,
-    help="Also write a nightly job for this service; may be repeated.",
+    help="Also write a nightly run for this service, and on GitHub or GitLab a pull-request check; may be repeated.",
 )
 def command(folder: Path, services: tuple[str, ...]) -> int:
     """Write a matrix.yaml and a noxfile.py for the CMake, Python, Meson or Make project in FOLDER.
 
     A file that exists already is left as it is.
     """
-    jobs = [nightly_job(folder, service) for service in dict.fromkeys(services)]
+    jobs = [service_files(folder, service) for service in dict.fromkeys(services)]
     if not (jobs and (folder / "matrix.yaml").exists()):
         _start_project(folder)
     for job in jobs:

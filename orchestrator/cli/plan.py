@@ -36,7 +36,7 @@ def command(
     matrix = load_matrix(matrix_file)
     entries = matrix.select(selectors)
     if service:
-        from orchestrator.workflows.exporting import github_matrix, gitlab_jobs
+        from orchestrator.workflows.ci.jobs import github_matrix, gitlab_jobs
 
         export = github_matrix if service == "github" else gitlab_jobs
         click.echo(export(matrix, entries, shards=shards).rstrip("\n").encode())

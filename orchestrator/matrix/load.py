@@ -38,7 +38,10 @@ class TopLevel(Settings):
     entries: list[Any] = Field(min_length=1, description="What to build.")
     vendors: dict[str, dict[str, Any]] = Field({}, description="Adds a vendor, or overrides part of a built-in one.")
     runners: dict[str, Words] = Field(
-        {}, description="CI runner labels by vendor or other selector, for `plan --format`. The first match decides."
+        {}, description="The labels of the CI runners, by vendor or other selector. The first match decides."
+    )
+    builders: dict[str, Words] = Field(
+        {}, description="Like `runners`: the CI runners that build these entries, so that theirs only test them."
     )
 
 
@@ -52,6 +55,7 @@ class Matrix:
     default: tuple[str, ...] = ()
     git: bool | None = None
     runners: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    builders: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -121,10 +125,13 @@ class _Loader:
         for index, selector in enumerate(top.default):
             if entries and not select.matching(entries, selector):
                 self._mistakes.add(line_of(document, ["default", index]), select.unmatched(entries, selector))
-        for selector in top.runners:
-            if entries and not select.matching(entries, selector):
-                self._mistakes.add(line_of(document, ["runners", selector]), select.unmatched(entries, selector))
-        return Matrix(self._file, source, tuple(entries), self._vendors, top.default, top.git, top.runners)
+        for key, selectors in (("runners", top.runners), ("builders", top.builders)):
+            for selector in selectors:
+                if entries and not select.matching(entries, selector):
+                    self._mistakes.add(line_of(document, [key, selector]), select.unmatched(entries, selector))
+        return Matrix(
+            self._file, source, tuple(entries), self._vendors, top.default, top.git, top.runners, top.builders
+        )
 
     def _top_level(self, document: Table) -> TopLevel:
         """The keys that are sound; the others are reported and left out, so that the rest can still be checked."""

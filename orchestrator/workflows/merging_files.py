@@ -30,7 +30,7 @@ def carry_entry(part: StoredRun, entry: EntryResult, target: Path, store: Store)
         path = files.pop(artifact.file, None)
         if path and _keep(path, artifact, store):
             link_or_copy(store.path(artifact.sha256), target / artifact.file)
-        else:
+        elif artifact.file:  # one without is too large for a CI service's upload, and its entry says so
             lost.append(artifact.path)
     for name, path in files.items():
         link_or_copy(path, target / name)

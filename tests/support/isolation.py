@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-_FOREIGN_PREFIXES = ("GITHUB_", "RUNNER_", "DOCKER_", "CONTAINER_", "XDG_", "MATRIX_", "CCACHE_")
+_FOREIGN_PREFIXES = ("GITHUB_", "GITLAB_", "CI_", "RUNNER_", "DOCKER_", "CONTAINER_", "XDG_", "MATRIX_", "CCACHE_")
 _FOREIGN_NAMES = {"CI", "FORCE_COLOR", "NO_COLOR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "CC", "CXX"}
 
 

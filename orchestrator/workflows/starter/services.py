@@ -1,35 +1,52 @@
-"""`samebuild init --ci`: the files of a nightly job, filled in for one project."""
+"""`samebuild init --ci`: the files of the nightly run and the pull-request check, filled in for one project."""
 
 import json
 import os
 import re
 import shlex
 import sysconfig
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.errors import UsageError
+from orchestrator.matrix.load import load_matrix
 from orchestrator.sources import git
 
-GITHUB_FILE = ".github/workflows/samebuild-nightly.yml"
+GITHUB_FILES = (
+    ".github/workflows/samebuild-check.yml",
+    ".github/workflows/samebuild-nightly.yml",
+    ".github/workflows/samebuild-job.yml",
+    ".github/actions/samebuild/action.yml",
+    ".github/actions/samebuild/samebuild-install.sh",
+)
 GITLAB_FILE = ".gitlab/samebuild.yml"
 SERVICE_FILE = "deploy/systemd/samebuild-nightly.service"
 TIMER_FILE = "deploy/systemd/samebuild-nightly.timer"
 _GITLAB_INCLUDE = f"include:\n  - local: {GITLAB_FILE}\n"
 _UNFILLED = '"" # FILL IN: what pip installs samebuild from: git+https://HOST/samebuild@COMMIT, or a wheel\'s URL'
+_GITHUB_ADVICE = """\
+A vendor's entries run on runners labelled `self-hosted` and VENDOR, unless the matrix has `runners`.
+Under Settings > Actions > General, require approval for all external contributors.
+In the branch's rules, require the check `samebuild`."""
+_GITLAB_ADVICE = """\
+A vendor's entries run on runners tagged VENDOR, unless the matrix has `runners`.
+For the nightly run, add a schedule under Build > Pipeline schedules.
+For the comment on merge requests, set the variable SAMEBUILD_GITLAB_TOKEN to a project access token (Reporter, api)."""
 
 
 @dataclass(frozen=True)
-class NightlyJob:
+class ServiceFiles:
     folder: Path
     files: dict[str, str]
     """Text by path in `folder`."""
     advice: str
 
 
-def nightly_job(project: Path, service: str) -> NightlyJob:
+def service_files(project: Path, service: str) -> ServiceFiles:
     """For `github`, `gitlab` or `systemd`. Raises UsageError if the project's path cannot be written in its files."""
     if service == "systemd":
         return _systemd(project)
@@ -40,21 +57,29 @@ def nightly_job(project: Path, service: str) -> NightlyJob:
         raise UsageError(f"{service} would not take {matrix!r} as written; rename the folder")
     package = package_source(_direct_url(), top)
     values = {"PACKAGE": _quoted(package) if package else _UNFILLED, "MATRIX": _quoted(matrix)}
-    text = _filled(f"nightly_{service}.yml", values)
 
-    advice = [] if package else ["Fill in SAMEBUILD_PACKAGE: this samebuild came from no place that a runner reaches."]
     if service == "github":
-        files = {GITHUB_FILE: text}
-        advice.append(
-            "A vendor's entries run on runners labelled `self-hosted` and VENDOR, unless the matrix has `runners`."
-        )
+        files = _filled(GITHUB_FILES, values | {"SECRETS": _github_secrets(top / matrix)})
+        advice = [_GITHUB_ADVICE]
     else:
-        files = {GITLAB_FILE: text, ".gitlab-ci.yml": _GITLAB_INCLUDE}
-        advice.append("A vendor's entries run on runners tagged VENDOR, unless the matrix has `runners`.")
-        advice.append("Add a schedule under Build > Pipeline schedules.")
+        files = _filled((GITLAB_FILE, ".gitlab/samebuild-install.sh"), values) | {".gitlab-ci.yml": _GITLAB_INCLUDE}
+        advice = [_GITLAB_ADVICE]
         if (top / ".gitlab-ci.yml").exists():
             advice.append(f"Have .gitlab-ci.yml include it, and keep `test` among its stages:\n{_GITLAB_INCLUDE}")
-    return NightlyJob(Path(os.path.relpath(top)), files, "\n".join(advice).rstrip())
+    if not package:
+        where = next(name for name, text in files.items() if _UNFILLED in text)
+        advice.insert(0, f"Fill in SAMEBUILD_PACKAGE in {where}: no runner can reach where this samebuild came from.")
+    return ServiceFiles(Path(os.path.relpath(top)), files, "\n".join(advice).rstrip())
+
+
+def _github_secrets(matrix: Path) -> str:
+    """GitHub gives a step only the secrets that it names."""
+    names: set[str] = set()
+    with suppress(UsageError):  # there may be no matrix yet, and `plan` reports a broken one
+        names = {name for entry in load_matrix(matrix).entries for name in entry.secret_names}
+    if not names:
+        return "# Give it the entries' `secrets` here, under `env`, as in TOKEN: ${{ secrets.TOKEN }}"
+    return "env:" + "".join(f'\n          "{name}": ${{{{ secrets.{name} }}}}' for name in sorted(names))
 
 
 def _direct_url() -> str | None:
@@ -103,12 +128,16 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _filled(template: str, values: dict[str, str]) -> str:
-    text = Path(__file__).with_name(template).read_text(encoding="utf-8")
-    return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)
+def _filled(paths: Iterable[str], values: dict[str, str]) -> dict[str, str]:
+    """Each file's text, from the template of the same name."""
+    templates = {path: Path(__file__).with_name("templates") / Path(path).name for path in paths}
+    return {
+        path: re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], template.read_text(encoding="utf-8"))
+        for path, template in templates.items()
+    }
 
 
-def _systemd(project: Path) -> NightlyJob:
+def _systemd(project: Path) -> ServiceFiles:
     folder = project.resolve()
     if not str(folder).isprintable() or str(folder).endswith((" ", "\\")):
         raise UsageError(f"systemd would not take {str(folder)!r} as written; rename the folder")
@@ -117,14 +146,11 @@ def _systemd(project: Path) -> NightlyJob:
     lines = [f"WorkingDirectory={folder}", f"Environment={_quoted('PATH=' + ':'.join(dict.fromkeys(programs)))}"]
     if git.top_of(folder) and git.find_commit(folder, "@{upstream}"):
         lines.append("ExecStartPre=/usr/bin/env git pull --ff-only --recurse-submodules")
-    files = {
-        SERVICE_FILE: _filled("nightly.service", {"INSTALL": "\n".join(lines).replace("%", "%%")}),
-        TIMER_FILE: _filled("nightly.timer", {}),
-    }
+    files = _filled((SERVICE_FILE, TIMER_FILE), {"INSTALL": "\n".join(lines).replace("%", "%%")})
     advice = (
         "To start it:\n"
         f"  systemctl --user link {shlex.quote(str(folder / SERVICE_FILE))}\n"
         f"  systemctl --user enable --now {shlex.quote(str(folder / TIMER_FILE))}\n"
         "  loginctl enable-linger"
     )
-    return NightlyJob(project, files, advice)
+    return ServiceFiles(project, files, advice)

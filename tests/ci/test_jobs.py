@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from orchestrator.cli import main
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
-from orchestrator.workflows.exporting import github_matrix, gitlab_jobs
+from orchestrator.workflows.ci.jobs import github_matrix, gitlab_jobs
 
 ENTRIES = [
     {"name": "c"},

@@ -1,0 +1,1 @@
+"""`samebuild ci`: what the jobs that `init --ci` writes do, so that their YAML holds no logic."""
