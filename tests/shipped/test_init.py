@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -8,8 +9,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.workflows.starter.build_systems import Proposal, propose
+from orchestrator.matrix.load import load_matrix
+from orchestrator.workflows.starter.build_systems import propose
 from orchestrator.workflows.starter.files import matrix_text
+from orchestrator.workflows.starter.proposal import Proposal
 from tests.needs import lacking, need
 from tests.shipped.conftest import copy_from_repository
 from tests.support.projects import Project
@@ -180,3 +183,87 @@ def test_any_script_is_read_back_as_it_was_proposed(script):
     defaults = yaml.safe_load(matrix_text(Proposal(kind="Make", setup=script, build=script)))["defaults"]
 
     assert defaults == {"setup": script + "\n", "build": script + "\n"}
+
+
+def test_what_cmake_fetches_is_fetched_in_setup_so_that_the_build_has_no_network(project):
+    need("cc", "cmake", "make")
+    part = Project(project.path / "upstream")
+    part.write({"CMakeLists.txt": "add_library(part INTERFACE)\n"})
+    part.commit()
+    part.git("bundle", "create", "--quiet", "../part.bundle", "HEAD", "main")
+    shutil.rmtree(part.path)
+    fetch = "FetchContent_Declare(part GIT_REPOSITORY ${CMAKE_SOURCE_DIR}/part.bundle GIT_TAG main)"
+    use = "FetchContent_MakeAvailable(part)\nget_target_property(found part TYPE)"
+    project.write(CMAKE | {"CMakeLists.txt": f"{CMAKE['CMakeLists.txt']}include(FetchContent)\n{fetch}\n{use}\n"})
+    project.samebuild("init")
+    text = (project.path / "matrix.yaml").read_text()
+    assert "network" not in yaml.safe_load(text)["defaults"]
+
+    project.matrix(text.replace("    cmake -S . -B build", "    rm part.bundle\n    cmake -S . -B build"))
+
+    assert project.run().entry["status"] == "passed"
+
+
+DOWNLOADS = "ExternalProject_Add(x URL somewhere)\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "network"),
+    [
+        (DOWNLOADS, ("build",)),
+        (f"if(DOCS)\n  if(A)\n  endif()\n  {DOWNLOADS}endif()", ()),
+        (f"if(DOCS)\nelse()\n  {DOWNLOADS}endif()", ("build",)),
+        (f"if(NOT DOCS)\n  {DOWNLOADS}endif()", ("build",)),
+        (f"if(DEMO_BUILD_TESTS)\n  {DOWNLOADS}endif()", ("build",)),
+    ],
+)
+def test_the_build_gets_a_network_only_if_it_downloads_with_the_options_that_it_is_given(project, top, network):
+    docs = 'option(DOCS "Build (the) docs")\nif(DOCS)\n  add_subdirectory(docs)\nendif()\n'
+    project.write(CMAKE | {"CMakeLists.txt": CMAKE["CMakeLists.txt"] + docs + top, "docs/CMakeLists.txt": DOWNLOADS})
+
+    assert propose(project.path).network == network
+
+
+def test_each_back_end_that_is_off_by_default_gets_an_entry_that_turns_it_on(project):
+    options = 'option(WITH_CUDA "" OFF)\noption(DEMO_USE_MUSA "" OFF)\noption(WITH_CUDA_GRAPHS "" OFF)\n'
+    project.write(CMAKE | {"CMakeLists.txt": CMAKE["CMakeLists.txt"] + options})
+    project.matrix(re.sub(r"(?m)^  # (- |  )", r"  \1", matrix_text(propose(project.path))))
+
+    matrix = load_matrix(project.path / "matrix.yaml")
+
+    assert [(entry.name, entry.vendor, entry.env.get("CMAKE_ARGS")) for entry in matrix.entries] == [
+        ("host", "cpu", None),
+        ("gpu", "nvidia", "-DWITH_CUDA=ON"),
+        ("moore", "moore", "-DDEMO_USE_MUSA=ON"),
+    ]
+    assert [entry.name for entry in matrix.select()] == ["host"]
+    assert "$CMAKE_ARGS" in matrix.entries[0].build
+
+
+LISTED = '[project]\nname = "a"\ndynamic = ["dependencies"]\n[tool.setuptools.dynamic]\ndependencies.file = "needs.txt"'
+
+
+@pytest.mark.parametrize(
+    ("files", "installed", "inputs", "network"),
+    [
+        ({"setup.py": "import numpy\nsetup(install_requires=['idna'])"}, "numpy idna", (), ()),
+        ({"setup.py": "setup()"}, "wheel", (), ()),
+        ({"setup.py": "setup(install_requires=read())"}, "wheel", (), ("install",)),
+        ({"setup.py": "setup(**{'install_requires': []})"}, "wheel", (), ("install",)),
+        ({"setup.py": "setup()", "setup.cfg": "install_requires = idna"}, "wheel", (), ("install",)),
+        ({"setup.py": "print 'old'"}, "wheel", (), ("install",)),
+        ({"pyproject.toml": LISTED, "needs.txt": "# see a/b\nidna"}, "-r needs.txt", ("needs.txt",), ()),
+        ({"pyproject.toml": LISTED, "needs.txt": "-r more.txt"}, "-r needs.txt", None, ()),
+        ({"pyproject.toml": LISTED, "needs.txt": "wheels/a.whl"}, "-r needs.txt", None, ()),
+        ({"pyproject.toml": '[project]\nname = "a"\n[tool.setuptools_scm]'}, "setuptools-scm wheel", (), ()),
+    ],
+)
+def test_setup_installs_what_a_wheel_needs_and_sees_only_the_files_that_it_reads(
+    project, files, installed, inputs, network
+):
+    project.write(files)
+
+    proposal = propose(project.path)
+
+    assert proposal.setup.endswith(installed)
+    assert (proposal.setup_inputs, proposal.network) == (inputs, network)

@@ -1,10 +1,11 @@
 """The text of a project's first files, and writing them without replacing anything."""
 
+import json
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.workflows.starter.build_systems import Proposal
+from orchestrator.workflows.starter.proposal import Proposal
 
 NOXFILE = '''\
 """`nox -s matrix -- ARGS` is `samebuild run ARGS`."""
@@ -47,30 +48,31 @@ _HOST_ENTRY = """\
     image: host
 """
 
-_CUDA_ENTRIES = """\
-    vendor: nvidia
-    compilers: [nvcc]
-"""
-
-_GPU_ENTRY = """\
-    test: {}  # compiling needs no card, but the tests do
-
+_GPU_ENTRY = """
   # `samebuild run gpu` leases one idle card, for the tests only.
   - name: gpu
     image: host
-    vendor: nvidia
-    compilers: [nvcc]
     gpu: 1
 """
 
-_HINTS = """
+_BACK_END_HINT = """
+  # - name: {vendor}
+  #   image: YOUR_{upper}_IMAGE
+  #   vendor: {vendor}
+  #   gpu: 1
+  #   env: {{CMAKE_ARGS: {arguments}}}
+"""
+
+_CONTAINER_HINT = """
   # In containers, once for each item of a list. The image needs your build tools, or `setup` can install them.
   # - name: ${{ cc }}
   #   image: {dockerfile: Dockerfile}  # or a reference, such as debian:12
   #   axes: {cc: [gcc, clang]}
   #   env:
   #     CC: ${{ cc }}
+"""
 
+_CARD_HINT = """
   # On one idle card, leased for the tests only. Scripts find the arch in $MATRIX_ARCH.
   # - name: nvidia-${{ arch }}
   #   image: nvidia/cuda:12.8.0-devel-ubuntu24.04
@@ -107,6 +109,7 @@ def write_new(folder: Path, files: Mapping[str, str]) -> list[str]:
 def matrix_text(proposal: Proposal) -> str:
     keys = [
         _script("setup", proposal.setup, "installs dependencies; later phases have no network"),
+        _setup_inputs(proposal),
         _script("activate", proposal.activate, "runs before every phase"),
         _script("build", proposal.build),
         _script("install", proposal.install),
@@ -121,15 +124,36 @@ def matrix_text(proposal: Proposal) -> str:
     if proposal.artifacts:
         keys.append(f'artifacts: ["{proposal.artifacts}"]  # hashed and kept\n')
     if proposal.network:
-        keys.append(f"network: [setup, {proposal.network}]  # the {proposal.network} downloads dependencies\n")
+        phases = ", ".join(["setup", *proposal.network])
+        keys.append(f"network: [{phases}]  # they download; only `setup` can do that and still be reused\n")
+    entries = _entries(proposal)
+    default = "\ndefault: [host]\n" * (_GPU_ENTRY in entries)
+    return f"{_HEADER}{default}\ndefaults:\n{textwrap.indent(''.join(keys), '  ')}\nentries:\n{entries}"
 
-    header, entries = _HEADER, _HOST_ENTRY
+
+def _entries(proposal: Proposal) -> str:
+    """The first one runs on a machine without a card."""
+    nvidia = "    vendor: nvidia\n    compilers: [nvcc]\n"
+    if proposal.asks_card_for_arch:
+        nvidia += "    arch: sm_80  # make it your card's; the build sees no card to ask\n"
+    back_ends, entries = dict(proposal.back_ends), _HOST_ENTRY
     if proposal.cuda:
-        entries += _CUDA_ENTRIES
-    if proposal.cuda and proposal.test:
-        header += "\ndefault: [host]\n"
-        entries += _GPU_ENTRY
-    return f"{header}\ndefaults:\n{textwrap.indent(''.join(keys), '  ')}\nentries:\n{entries}{_HINTS}"
+        entries += nvidia
+        if proposal.test:
+            entries += f"    test: {{}}  # compiling needs no card, but the tests do\n{_GPU_ENTRY}{nvidia}"
+    elif arguments := back_ends.pop("nvidia", None):
+        entries += f"{_GPU_ENTRY}{nvidia}    env: {{CMAKE_ARGS: {arguments}}}\n"
+    hints = [_BACK_END_HINT.format(vendor=name, upper=name.upper(), arguments=each) for name, each in back_ends.items()]
+    if hints:
+        return f"{entries}\n  # The project's other back ends, each in its vendor's image.{''.join(hints)}"
+    return entries + _CONTAINER_HINT + _CARD_HINT
+
+
+def _setup_inputs(proposal: Proposal) -> str:
+    if proposal.setup_inputs is None:
+        return ""
+    names = json.dumps(proposal.setup_inputs, ensure_ascii=False)
+    return f"inputs:\n  setup: {names}  # the only source files that `setup` can see, so other edits never repeat it\n"
 
 
 def _script(key: str, script: str, comment: str = "") -> str:
