@@ -20,15 +20,19 @@ def command(name: str, matrix_file: Path, reports: Path | None, as_json: bool) -
 
     RUN is `latest`, an id, the start of one, or a run's folder. The exit code is 0 whatever the run's result was.
     """
-    from orchestrator.report.write import PAGE_FILE, write_history, write_reports
+    from orchestrator.report.own_files import PAGE_FILE, history_name
+    from orchestrator.report.terminal import format_left_alone
+    from orchestrator.report.write import write_history, write_reports
 
     folder = options.reports_folder(matrix_file, reports)
     stored = find_run(folder, name)
     write_reports(stored)
-    # A run that was copied elsewhere gets no history: its neighbours, and any index.html there, are not ours.
+    # A run that was copied elsewhere gets no history: its neighbours are not ours.
     among_runs = stored.folder.parent.resolve() == folder.resolve()
     if among_runs:
         write_history(folder)
+        if kept := format_left_alone(folder.absolute()):
+            click.echo(kept, err=True)
     for entry in stored.run.entries:
         for path in stored.altered(entry.artifacts):
             click.echo(f"warning: {entry.name}: the stored copy of {path} was altered after it was built", err=True)
@@ -37,6 +41,6 @@ def command(name: str, matrix_file: Path, reports: Path | None, as_json: bool) -
         return ExitCode.OK
     click.echo(headline(stored.run))
     click.echo(f"Report:  {stored.folder / PAGE_FILE}")
-    if among_runs:
-        click.echo(f"History: {folder / PAGE_FILE}")
+    if among_runs and (history := history_name(folder)):
+        click.echo(f"History: {folder / history}")
     return ExitCode.OK

@@ -15,12 +15,12 @@ from orchestrator.results.answers import (
     INCOMPLETE,
     Answer,
     Bisection,
+    BisectionStep,
     EntryAnswer,
     Fault,
     Mark,
     Point,
     Side,
-    Step,
     Watched,
 )
 from orchestrator.results.record import Status
@@ -102,7 +102,7 @@ def _named(point: Point) -> str:
     return printable(point.name if point.subject is None else f"{point.name[:12]} {point.subject}")
 
 
-def format_step(step: Step) -> str:
+def format_step(step: BisectionStep) -> str:
     host = f" [{'again, ' * step.again}on {step.build.host}]" if step.build and step.build.host else ""
     return f"{step.mark:<7} {_named(step.point)}" + printable(host + (f": {step.reason}" if step.reason else ""))
 

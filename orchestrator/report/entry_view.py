@@ -1,15 +1,21 @@
-"""An entry beside its change since the baseline: one row of the page's table and of `summary.md`."""
+"""An entry beside its change since the baseline: one row of the page's table, of `summary.md` and of the terminal's."""
 
-from typing import NamedTuple
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
 
 from orchestrator.artifacts.verdicts import ArtifactComparison, Verdict
 from orchestrator.report.comparison_text import with_repeats
-from orchestrator.report.wording import EVIDENCE, ShownStatus, counted, shown_status, uses_host_toolchain
-from orchestrator.results.record import Difference, EntryChange, EntryResult, Phase, Run, TestChanges
+from orchestrator.report.news import News, news_of, run_news
+from orchestrator.report.wording import EVIDENCE, ShownStatus, Tile, counted, listed, shown_status
+from orchestrator.results.problems import problems
+from orchestrator.results.record import Difference, EntryChange, EntryResult, Phase, Problem, Run, TestChanges
 from orchestrator.results.toolchain import describe
 
 
-class EntryView(NamedTuple):
+@dataclass(frozen=True)
+class EntryView:
+    run: Run
     entry: EntryResult
     status: ShownStatus
     change: EntryChange | None
@@ -28,7 +34,7 @@ class EntryView(NamedTuple):
 
     @property
     def on_host(self) -> bool:
-        return uses_host_toolchain(self.entry)
+        return self.entry.inputs is not None and self.entry.inputs.engine == "embedded"
 
     @property
     def failed_phases(self) -> list[Phase]:
@@ -39,9 +45,13 @@ class EntryView(NamedTuple):
         """The word for a phase of this entry that did not end well."""
         return "cancelled" if self.status in (ShownStatus.CANCELLED, ShownStatus.NO_RESULT) else "failed"
 
-    @property
-    def broke_outside_tests(self) -> bool:
-        return self.status.tone == "bad" and not (self.entry.tests.failed or self.entry.tests.errored)
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return problems(self.entry)
+
+    @cached_property
+    def news(self) -> list[News]:
+        return news_of(self.entry, self.status, self.change)
 
     @property
     def toolchain_changes(self) -> list[Difference]:
@@ -70,6 +80,17 @@ class EntryView(NamedTuple):
         return list(dict.fromkeys(cause.cause for artifact in self.changed_artifacts for cause in artifact.causes))
 
     @property
+    def bytes_text(self) -> str:
+        """Such as "different: device-code"; empty without a verdict."""
+        return f"{self.verdict}: {', '.join(self.causes)}" if self.causes else self.verdict or ""
+
+    @property
+    def unopened(self) -> str:
+        """Belongs beside the verdict of `--against`, which says nothing about a change that the build did not read."""
+        files = self.change.unopened if self.change and self.verdict and self.run.against else []
+        return f"the build never opened {listed(files)}" if files else ""
+
+    @property
     def why_no_verdict(self) -> str:
         """Empty where there is a verdict, or nobody expects one."""
         if self.verdict or not self.entry.artifacts:
@@ -81,41 +102,49 @@ class EntryView(NamedTuple):
         return self.change.tests if self.change else TestChanges()
 
     @property
-    def was(self) -> ShownStatus | None:
-        """The baseline's state, if this entry ran and ended otherwise."""
-        before = self.change.baseline_status if self.change else None
-        if before is None or before is self.entry.status or self.status is ShownStatus.NOT_AFFECTED:
-            return None
-        return ShownStatus[before.name]
-
-    @property
-    def has_news(self) -> bool:
-        return bool(self.was or self.changed_artifacts or any(vars(self.test_changes).values()))
-
-    @property
     def remarks(self) -> list[str]:
         """What the status alone does not tell."""
         unstable = sum(repetition.unstable for repetition in self.entry.repetitions)
         return [counted(unstable, "unstable test"), *self.entry.notes] if unstable else self.entry.notes
 
+    @property
+    def repeat_command(self) -> str:
+        """For a reader who comes later, or has another checkout: it names the commit, where there is one."""
+        command, source = self.entry.repeat_command, self.run.source
+        if command and source and source.commit and " --ref " not in command:
+            return f"{command} --ref {shlex.quote(source.commit[:12])}"
+        return command
+
+    @property
+    def repeat_caveat(self) -> str:
+        """What that command cannot bring back."""
+        source = self.run.source
+        if not (source and source.commit):
+            return "This run has no one commit, so the command builds the files as they are when it is run."
+        return "This run also had uncommitted changes, which the command leaves out." if source.dirty else ""
+
 
 def entry_views(run: Run) -> list[EntryView]:
     """In the matrix's order."""
     changes = {change.entry: change for change in run.changes}
-    return [EntryView(entry, shown_status(run, entry), changes.get(entry.name)) for entry in run.entries]
+    return [EntryView(run, entry, shown_status(run, entry), changes.get(entry.name)) for entry in run.entries]
 
 
-def news_counts(changes: list[TestChanges]) -> list[str]:
-    """Such as ["2 new failures", "1 test fixed"]."""
-    broke = sum(len(change.broke) for change in changes)
-    others = {
-        "fixed": sum(len(change.fixed) for change in changes),
-        "newly skipped": sum(len(change.newly_skipped) for change in changes),
-        "vanished": sum(len(change.vanished) for change in changes),
-    }
-    return [counted(broke, "new failure")] * bool(broke) + [
-        f"{counted(n, 'test')} {what}" for what, n in others.items() if n
-    ]
+def worst_first(views: list[EntryView]) -> list[EntryView]:
+    return sorted(views, key=lambda view: list(ShownStatus).index(view.status))
+
+
+def news_tile(views: list[EntryView]) -> Tile:
+    has_baseline = any(view.change and view.change.baseline_status for view in views)
+    return run_news((view.news for view in views), has_baseline=has_baseline)
+
+
+def news_line(views: list[EntryView]) -> str:
+    """Such as "Since main: 2 new failures, 1 test fixed"; empty without a baseline."""
+    if not any(view.change and view.change.baseline_status for view in views):
+        return ""
+    line = news_tile(views).line
+    return f"Since {views[0].run.against or 'the previous run'}: {line[0].lower()}{line[1:]}"
 
 
 def baseline_name(run: Run) -> str | None:

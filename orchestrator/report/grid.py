@@ -1,4 +1,4 @@
-"""The data behind the test-by-platform grid, which the page's script draws a screenful at a time."""
+"""The data behind the test-by-entry grid, which the page's script draws a screenful at a time."""
 
 import base64
 import gzip
@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.report.entry_view import EntryView
 from orchestrator.report.groups import Group
+from orchestrator.report.links import Links
 from orchestrator.results.cases import CaseColumns
 
 TEXT_BUDGET_CHARACTERS = 3_000_000
@@ -35,32 +36,32 @@ class _Texts:
 
 
 def grid_data(
-    platforms: Sequence[EntryView], cases: Mapping[str, CaseColumns], groups: Mapping[str, Group]
+    views: Sequence[EntryView], cases: Mapping[str, CaseColumns], groups: Mapping[str, Group], links: Links
 ) -> dict[str, Any]:
-    """A row for each test and a column for each platform with results. `groups` are those that links can select."""
-    tested = [platform for platform in platforms if cases[platform.name].names]
+    """A row for each test and a column for each entry with results. `groups` are those that links can select."""
+    tested = [view for view in views if cases[view.name].names]
     row_numbers: defaultdict[str, int] = defaultdict(count().__next__)
     suite_numbers: defaultdict[str, int] = defaultdict(count().__next__)
     row_suites: dict[int, str] = {}
     rows_of: dict[str, list[int]] = {}
     previous = None
-    for platform in tested:
-        columns = cases[platform.name]
-        if previous is None or not columns.same_tests(cases[previous]):  # most platforms run the same tests
+    for view in tested:
+        columns = cases[view.name]
+        if previous is None or not columns.same_tests(cases[previous]):  # most entries run the same tests
             rows = list(map(row_numbers.__getitem__, _distinct(columns.labels())))
             row_suites.update(zip(rows, columns.suites, strict=True))
-        rows_of[platform.name], previous = rows, platform.name
+        rows_of[view.name], previous = rows, view.name
 
     texts = _Texts()
     # Messages first, so that a few huge outputs cannot use up the budget before them.
-    for platform in tested:
-        columns = cases[platform.name]
+    for view in tested:
+        columns = cases[view.name]
         for position in columns.where("fe"):
             texts.number(columns.messages[position])
     every_row = range(len(row_numbers))
     columns_data = []
-    for platform in tested:
-        columns, rows = cases[platform.name], rows_of[platform.name]
+    for view in tested:
+        columns, rows = cases[view.name], rows_of[view.name]
         outcomes, seconds = (
             dict(zip(rows, columns.outcomes, strict=True)),
             dict(zip(rows, columns.seconds, strict=True)),
@@ -69,21 +70,27 @@ def grid_data(
             rows[position]: (texts.number(columns.messages[position]), texts.number(columns.outputs[position]))
             for position in columns.where("sfe")
         }
-        changes = platform.test_changes
+        changes = view.test_changes
+        changed = [*changes.broke, *changes.fixed, *changes.newly_skipped, *changes.fail_differently]
         columns_data.append(
             {
-                "name": platform.name,
+                "name": view.name,
                 "suites": [suite_numbers[suite] for suite in sorted(set(columns.suites))],
                 "outcomes": "".join(map(outcomes.get, every_row, repeat(_ABSENT))),
                 "milliseconds": [round(min(value, 1e9) * 1000) for value in map(seconds.get, every_row, repeat(0))],
                 "details": details,
-                "changed": _rows([*changes.broke, *changes.fixed, *changes.newly_skipped], row_numbers),
+                "changed": _rows(changed, row_numbers),
+                "links": {
+                    suite_numbers[suite]: [links.suite_logs(view.entry, suite), links.kept_files(view.entry, suite)]
+                    for suite in sorted({columns.suites[position] for position in columns.where("fe")})
+                },
             }
         )
     return {
         "tests": list(row_numbers),
         "suites": [suite_numbers[row_suites[row]] for row in every_row],
-        "platforms": columns_data,
+        "suiteNames": list(suite_numbers),
+        "entries": columns_data,
         "texts": list(texts.numbers),
         "groups": {key: [group.title, _rows(list(group.tests), row_numbers)] for key, group in groups.items()},
     }

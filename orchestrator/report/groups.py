@@ -1,15 +1,17 @@
-"""Failures grouped by message and skips by reason, across platforms."""
+"""What several entries have in common is shown once: failures by message, skips by reason, problems and news."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from orchestrator.results.cases import CaseColumns, label_of
+from orchestrator.report.entry_view import EntryView
+from orchestrator.report.news import News
+from orchestrator.results.case_changes import without_place
+from orchestrator.results.cases import CaseColumns
+from orchestrator.results.problems import cause_of, gist
+from orchestrator.results.record import Difference, Problem
 
-_PLACE = re.compile(r"\A(?:\S+:\d+|unknown file)(?:\n|\Z)")  # gtest starts each message with one
-_NUMBER = re.compile(r"\b(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)\b")
 _TITLE_CHARACTERS = 240
 
 
@@ -17,14 +19,40 @@ _TITLE_CHARACTERS = 240
 class Group:
     title: str
     output: str
-    """Of its first case."""
-    platforms: Counter[str] = field(default_factory=Counter)
+    suite: str
+    name: str
+    """With `output` and `suite`: of its first case."""
+    entries: Counter[str] = field(default_factory=Counter)
     tests: dict[str, None] = field(default_factory=dict)
     """Labels, in order."""
 
     @property
     def size(self) -> int:
-        return self.platforms.total()
+        return self.entries.total()
+
+
+def problem_groups(views: list[EntryView]) -> list[list[tuple[EntryView, Problem]]]:
+    groups: dict[tuple[str, str], list[tuple[EntryView, Problem]]] = {}
+    for view in views:
+        for problem in view.problems:
+            groups.setdefault(cause_of(problem), []).append((view, problem))
+    return list(groups.values())
+
+
+def news_groups(views: list[EntryView]) -> dict[tuple[News, ...], list[EntryView]]:
+    """Entries whose news is the same. Those with the worst news come first."""
+    groups: dict[tuple[News, ...], list[EntryView]] = {}
+    for view in sorted((view for view in views if view.news), key=lambda view: view.news[0].kind.rank):
+        groups.setdefault(tuple(view.news), []).append(view)
+    return groups
+
+
+def input_groups(views: list[EntryView]) -> list[list[EntryView]]:
+    """Entries whose inputs changed in the same way."""
+    groups: dict[tuple[Difference, ...], list[EntryView]] = {}
+    for view in views:
+        groups.setdefault(tuple(view.change.differences if view.change else ()), []).append(view)
+    return list(groups.values())
 
 
 def failure_groups(cases: Mapping[str, CaseColumns]) -> list[Group]:
@@ -40,16 +68,19 @@ def _groups(cases: Mapping[str, CaseColumns], *, letters: str, untitled: str, ig
     groups: dict[str, Group] = {}
 
     @cache
-    def group_of(message: str, output: str) -> Group:
-        title = " ".join(_PLACE.sub("", message).split())
+    def title_of(message: str, output: str) -> tuple[str, str]:
+        title = " ".join(without_place(message).split())
         if title in ("", "Failed"):  # all that ctest says
             title = output.rstrip().rpartition("\n")[2].strip() or title or untitled
         title = title[:_TITLE_CHARACTERS]
-        return groups.setdefault(_NUMBER.sub("0", title) if ignore_numbers else title, Group(title, output))
+        return title, gist(title) if ignore_numbers else title
 
-    for platform, columns in cases.items():
+    for entry, columns in cases.items():
         for position in columns.where(letters):
-            group = group_of(columns.messages[position], columns.outputs[position])
-            group.platforms[platform] += 1
-            group.tests[label_of(columns.suites[position], columns.names[position])] = None
+            title, key = title_of(columns.messages[position], columns.outputs[position])
+            if not (group := groups.get(key)):
+                first = columns.outputs[position], columns.suites[position], columns.names[position]
+                group = groups[key] = Group(title, *first)
+            group.entries[entry] += 1
+            group.tests[columns.label(position)] = None
     return sorted(groups.values(), key=lambda group: -group.size)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from orchestrator.errors import ExitCode
+from orchestrator.report.steps import leases
 from orchestrator.report.wording import ShownStatus, duration, percent, shown_status
 from orchestrator.results.record import Run, Status
 
@@ -36,8 +37,8 @@ def figures(run: Run) -> dict[str, str]:
         found["total"] = duration(sum(entry.seconds for entry in started))
         found["longest"] = f"{longest.name} ({duration(longest.seconds)})"
         found["cache hits"] = f"{sum(entry.build_reused for entry in started)} of {len(started)}"
-    if leases := [entry.lease for entry in run.entries if entry.lease]:
-        found["GPU time"] = duration(sum(lease.held_seconds * len(lease.devices) for lease in leases))
+    if held := [lease for entry in run.entries for lease in leases(entry).values()]:
+        found["GPU time"] = duration(sum(lease.held_seconds * len(lease.devices) for lease in held))
     return found
 
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from orchestrator.errors import UsageError
 from orchestrator.folders import key_of, read_cached, write_cached
-from orchestrator.report.entry_view import EntryView, entry_views
+from orchestrator.report.entry_view import EntryView, entry_views, news_tile
 from orchestrator.report.wording import counts_text, run_warning
 from orchestrator.results.changes import build_finished
 from orchestrator.results.record import EntryResult, Run
@@ -14,17 +14,21 @@ from orchestrator.results.runs import HISTORY_PURPOSES, RUN_FILE, load_run, run_
 SHOWN_RUNS = 60
 KEPT_TESTS = 100
 KEPT_ARTIFACTS = 40
-CACHE_FILE = ".history-cache"
-_CACHE_VERSION = 1
+CACHE_FILE = ".samebuild-history"
+_CACHE_VERSION = 2
+_NEWS_CHARACTERS = 300
 
 
-class Showing(TypedDict):
+class PastEntry(TypedDict):
     """One entry in one run."""
 
-    state: str
+    status: str
     tests: str
-    tests_passed: int
+    tests_passed: int | None
+    """None without test results."""
     seconds: float
+    news: str
+    news_tone: str
     artifacts: dict[str, str]
     """sha256 by path; empty unless the build finished."""
     baseline: str | None
@@ -39,50 +43,58 @@ class Showing(TypedDict):
     """What `--repeat` found, by test."""
 
 
-class Night(TypedDict):
+class PastRun(TypedDict):
     id: str
     started_at: float
     matrix: str
     commit: str
     complete: bool
-    entries: dict[str, Showing]
+    against: str | None
+    news: str
+    entries: dict[str, PastEntry]
 
 
-def recent_runs(reports: Path) -> list[Night]:
-    """The newest runs that a user asked for, oldest first. Runs that cannot be opened are left out."""
+def recent_runs(reports: Path, *, known: Run | None = None) -> list[PastRun]:
+    """The newest runs that a user asked for, oldest first. Runs that cannot be opened are left out.
+
+    `known` is one that was just saved there, and need not be read again.
+    """
     cached = read_cached(reports / CACHE_FILE) or {}
-    current: dict[str, Night | None] = {}
-    nights: list[Night] = []
+    current: dict[str, PastRun | None] = {}
+    runs: list[PastRun] = []
     for run_id in run_ids(reports):
         try:
             status = (reports / run_id / RUN_FILE).stat()
         except OSError:
             continue
         key = f"{_CACHE_VERSION} {run_id} {status.st_mtime_ns} {status.st_size} {status.st_ino}"
-        current[key] = night = cached[key] if key in cached else _read_night(reports / run_id)
-        if night:
-            nights.append(night)
-        if len(nights) == SHOWN_RUNS:
+        current[key] = past = cached[key] if key in cached else _past_run(reports / run_id, known)
+        if past:
+            runs.append(past)
+        if len(runs) == SHOWN_RUNS:
             break
     if current.keys() != cached.keys():
         write_cached(reports / CACHE_FILE, current)
-    return nights[::-1]
+    return runs[::-1]
 
 
-def _read_night(folder: Path) -> Night | None:
+def _past_run(folder: Path, known: Run | None) -> PastRun | None:
     try:
-        run = load_run(folder).run
+        run = known if known and known.id == folder.name else load_run(folder).run
     except UsageError:
         return None
     if run.purpose not in HISTORY_PURPOSES:
         return None
-    return Night(
+    views = entry_views(run)
+    return PastRun(
         id=folder.name,
         started_at=run.started_at,
         matrix=run.matrix,
         commit=run.source.commit[:8] + "+" * run.source.dirty if run.source and run.source.commit else "",
         complete=not run_warning(run),
-        entries={platform.name: _showing(run, platform) for platform in entry_views(run)},
+        against=run.against,
+        news=news_tile(views).line,
+        entries={view.name: _past_entry(view) for view in views},
     )
 
 
@@ -94,27 +106,29 @@ def _hashes(entry: EntryResult) -> dict[str, str]:
     return {"(all artifacts)": key_of(hashes)}
 
 
-def _showing(run: Run, platform: EntryView) -> Showing:
-    entry, change, tests = platform.entry, platform.change, platform.test_changes
+def _past_entry(view: EntryView) -> PastEntry:
+    entry, change, tests = view.entry, view.change, view.test_changes
     differences = change.differences if change else []
     added = set(tests.added)
     # Under --against the baseline is another commit, built anew: a flip against it is no step in the history.
-    flipped = [] if run.against else [test for test in [*tests.broke, *tests.fixed] if test not in added]
-    toolchain = [f"{d.name}: {d.old or 'none'} → {d.new or 'none'}" for d in platform.toolchain_changes]
-    return Showing(
-        state=platform.status.name,
+    flipped = [] if view.run.against else [test for test in [*tests.broke, *tests.fixed] if test not in added]
+    toolchain = [f"{d.name}: {d.old or 'none'} → {d.new or 'none'}" for d in view.toolchain_changes]
+    return PastEntry(
+        status=view.status.name,
         tests=counts_text(entry.tests),
-        tests_passed=entry.tests.passed,
+        tests_passed=entry.tests.passed if entry.tests.total else None,
         seconds=round(entry.seconds, 1),
+        news="; ".join(news.phrase for news in view.news)[:_NEWS_CHARACTERS],
+        news_tone=view.news[0].kind.tone if view.news else "",
         artifacts=_hashes(entry) if build_finished(entry) else {},
         baseline=change.baseline_run if change else None,
         verdicts={
             artifact.path: [artifact.verdict.value, *dict.fromkeys(cause.cause for cause in artifact.causes)]
-            for artifact in platform.changed_artifacts[:KEPT_ARTIFACTS]
+            for artifact in view.changed_artifacts[:KEPT_ARTIFACTS]
         },
         input_changes=[*toolchain[:1], *dict.fromkeys(d.kind for d in differences if d.kind != "toolchain")],
         flipped=flipped[:KEPT_TESTS],
-        same_inputs=entry.inputs is not None and not differences,
+        same_inputs=entry.inputs is not None and not differences and not (change and change.suite_baselines),
         unstable={
             repetition.test: f"failed {repetition.failures} of {repetition.rounds} rounds"
             for repetition in entry.repetitions[:KEPT_TESTS]

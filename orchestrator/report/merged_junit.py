@@ -25,7 +25,7 @@ _STATUS_OUTCOMES = {
 
 def merged_junit(run: Run, cases: Mapping[str, CaseColumns]) -> str:
     """`cases` holds each entry's by its name."""
-    quote = cache(_attribute)  # platforms share their test names
+    quote = cache(_attribute)  # entries share their test names
     parts: list[str] = []
     totals: Counter[str] = Counter()
     for view in entry_views(run):
@@ -56,16 +56,7 @@ def _tests_tell_all(view: EntryView, columns: CaseColumns) -> bool:
     """Whether the entry passed with tests, or failed in no way but by tests that say so."""
     if view.status is ShownStatus.PASSED:
         return bool(columns.names)
-    broken_suites = {columns.suites[position] for position in columns.where("fe")}
-    broken_suites |= {suite.name for suite in view.entry.suites if suite.tests.failed or suite.tests.errored}
-    broken_phases = {f"test:{suite}" if suite else "test" for suite in broken_suites}
-    return (
-        view.status is ShownStatus.FAILED
-        and bool(columns.where("fe"))
-        and all(check.passed for check in view.entry.checks)
-        and all(suite.ok or suite.name in broken_suites for suite in view.entry.suites)
-        and all(phase.name in broken_phases for phase in view.failed_phases)
-    )
+    return view.status is ShownStatus.FAILED and bool(columns.where("fe")) and not view.problems
 
 
 def _own_case(view: EntryView) -> Case:

@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 from functools import cache
 from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 from jinja2.bccache import Bucket
@@ -15,6 +14,11 @@ from orchestrator.folders import cache_folder
 from orchestrator.report import wording
 
 _PAGES = Path(__file__).with_name("pages")
+_PARTS = {
+    "run": ("base.css", "tables.css", "run.css", "base.js", "view.js", "grid.js", "run.js"),
+    "history": ("base.css", "tables.css", "history.css", "base.js", "view.js", "history.js"),
+    "log": ("base.css", "log.css", "base.js", "log.js"),
+}
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -30,13 +34,19 @@ class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
             super().dump_bytecode(bucket)
 
 
-def render(template: str, *, script: str, **values: object) -> str:
-    """One self-contained page. Its policy lets the browser run `script` and nothing else, and request nothing."""
-    code = (_PAGES / script).read_text(encoding="utf-8")
-    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-    style = (_PAGES / "style.css").read_text(encoding="utf-8")
-    page = _environment(cache_folder()).get_template(template)
-    return page.render(script=Markup(code), script_digest=digest, style=Markup(style), **values)
+def render(page: str, **values: object) -> str:
+    """One self-contained page. Its policy lets the browser run its own script and nothing else, and request nothing."""
+    return _environment(cache_folder()).get_template(f"{page}.html").render(**_assets(page), **values)
+
+
+@cache
+def _assets(page: str) -> dict[str, str]:
+    script, style = (
+        "".join((_PAGES / name).read_text(encoding="utf-8") for name in _PARTS[page] if name.endswith(kind))
+        for kind in (".js", ".css")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return {"script": Markup(script), "script_digest": digest, "style": Markup(style)}
 
 
 @cache
@@ -46,6 +56,7 @@ def _environment(caches: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGES),
         bytecode_cache=_CompiledTemplates(str(caches / "templates"), pattern=f"{settings}-%s"),
+        auto_reload=False,
         autoescape=True,
         finalize=lambda value: wording.plain(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
@@ -59,7 +70,8 @@ def _environment(caches: Path) -> jinja2.Environment:
         counted=wording.counted,
         counts_text=wording.counts_text,
         number="{:,}".format,
-        url=lambda text: quote(text, errors="replace"),
+        url=wording.url,
+        listed=wording.listed,
     )
     environment.globals["verdict_symbols"] = wording.VERDICT_SYMBOLS
     return environment

@@ -1,77 +1,113 @@
-"""`summary.md`: the table to paste into a pull request."""
+"""`summary.md`, for a pull request: the table, what is new, what broke, and what changed in the binaries.
 
-import re
+No line starts with users' text, which could begin a list, a heading or one of GitLab's commands.
+"""
 
-from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_counts
+from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_line
+from orchestrator.report.groups import failure_groups, problem_groups
 from orchestrator.report.headline import headline
-from orchestrator.report.wording import ShownStatus, counts_text, plain, run_warning
-from orchestrator.results.record import Evidence
+from orchestrator.report.markdown import as_code, as_text, markdown_table
+from orchestrator.report.steps import hosts
+from orchestrator.report.wording import ShownStatus, counted, counts_text, listed, run_warning
+from orchestrator.results.record import Evidence, Run
 from orchestrator.results.runs import StoredRun
 
-CELL_CHARACTERS = 400
-LISTED_TESTS = 20
-# An underscore inside a word, as in sm_90, means nothing to Markdown.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
-_REFERENCE = re.compile(r"(@(?=\w)|#(?=\d))")
+LISTED_LINES = 20
 
 
 def summary_markdown(stored: StoredRun) -> str:
     run = stored.run
-    rows = entry_views(run)
-    lines = [f"**{_text(headline(run))}**", ""]
-    if warning := run_warning(run):
-        lines += [f"> {warning}", ""]
-    lines += ["| Platform | Result | Affected | Build | Tests | Bytes | Notes |", "| --- " * 7 + "|"]
-    lines += [f"| {' | '.join(_cells(view))} |" for view in rows]
-    lines += _new_failures(rows)
+    views = entry_views(run)
+    warning = run_warning(run)
+    blocks = [
+        [f"**{as_text(headline(run))}**"],
+        [f"> {warning}"] if warning else [],
+        news_lines(views),
+        entry_table(views),
+        [_origin(run)],
+        new_failure_lines(views),
+        failure_lines(stored),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
+
+
+def entry_table(views: list[EntryView]) -> list[str]:
+    return markdown_table(("Platform", "Result", "Affected", "Build", "Tests", "Bytes", "Notes"), map(_cells, views))
+
+
+def news_lines(views: list[EntryView]) -> list[str]:
+    return [as_text(line)] if (line := news_line(views)) else []
+
+
+def new_failure_lines(views: list[EntryView]) -> list[str]:
+    places: dict[str, list[str]] = {}
+    for view in views:
+        for test in view.test_changes.broke:
+            places.setdefault(test, []).append(view.name)
+    return _list("New failures:", [f"{as_code(test)} on {as_text(listed(names))}" for test, names in places.items()])
+
+
+def failure_lines(stored: StoredRun) -> list[str]:
+    """Problems with their first errors, then failed tests by message."""
+    views = [view for view in entry_views(stored.run) if view.status.tone == "bad"]
+    items = []
+    for group in problem_groups(views):
+        problem, names = group[0][1], listed([view.name for view, _ in group])
+        error = f": {as_code(problem.error)}" if problem.error else ""
+        items.append(f"{as_text(names)}: {as_text(problem.reason)}{error}")
+    tested = [view.entry for view in views if view.entry.tests.failed or view.entry.tests.errored]
+    for failure in failure_groups({entry.name: stored.cases(entry) for entry in tested}):
+        first = next(iter(failure.tests))
+        tests = as_code(first) + f" and {counted(len(failure.tests) - 1, 'other')}" * (len(failure.tests) > 1)
+        items.append(f"{as_text(listed(list(failure.entries)))}: {tests}: {as_code(failure.title)}")
+    return _list("What broke:", items)
+
+
+def _list(heading: str, items: list[str]) -> list[str]:
+    more = [f"- and {len(items) - LISTED_LINES:,} more"] * (len(items) > LISTED_LINES)
+    return [heading, "", *(f"- ✕ {item}" for item in items[:LISTED_LINES]), *more] if items else []
+
+
+def _origin(run: Run) -> str:
     origin = f"Run {run.id}"
     if run.source and run.source.commit:
         origin += f" of {run.source.commit[:12]}" + " with uncommitted changes" * run.source.dirty
     if baseline := baseline_name(run):
         origin += f", compared with {baseline}"
-    return "\n".join([*lines, "", f"{_text(origin)}.", ""])
-
-
-def _new_failures(rows: list[EntryView]) -> list[str]:
-    places: dict[str, list[str]] = {}
-    for view in rows:
-        for test in view.test_changes.broke:
-            places.setdefault(test, []).append(view.name)
-    # The mark in front keeps a name such as "1. x" or "# x" from starting a list or a heading.
-    lines = [f"- ✕ {_text(test)} on {_text(', '.join(places[test]))}" for test in list(places)[:LISTED_TESTS]]
-    if len(places) > LISTED_TESTS:
-        lines.append(f"- and {len(places) - LISTED_TESTS:,} more")
-    return ["", "New failures:", "", *lines] if lines else []
+    return f"{as_text(origin)}."
 
 
 def _cells(view: EntryView) -> list[str]:
     entry, status = view.entry, view.status
     result = f"{status.symbol} {status.label}"
-    notes = [entry.reason, *news_counts([view.test_changes]), *view.remarks]
+    news = [each.phrase for each in view.news]
+    told = entry.reason and any(entry.reason in phrase for phrase in news)
+    notes = [*news, None if told else entry.reason, *view.remarks, hosts(entry)]
     if view.toolchain or view.on_host:
         notes.append(f"{view.toolchain} (host toolchain)" if view.on_host else view.toolchain)
-    verdict = view.verdict or ("not compared" if entry.artifacts else "")
     return [
-        _text(entry.name),
+        as_text(entry.name),
         f"**{result}**" if status.tone == "bad" else result,
         "–" if entry.affected is None else "yes" if entry.affected else "no",
         _build(view),
         _tests(view),
-        _text(f"{verdict}: {', '.join(view.causes)}" if view.causes else verdict) or "–",
-        _text("; ".join(filter(None, notes))),
+        as_text("; ".join(filter(None, [view.bytes_text, view.unopened])))
+        or ("not compared" if entry.artifacts else "–"),
+        as_text("; ".join(filter(None, notes))),
     ]
 
 
 def _build(view: EntryView) -> str:
     entry = view.entry
     if stopped := [phase for phase in view.failed_phases if phase.name.partition(":")[0] != "test"]:
-        return f"{_text(stopped[0].name)} {view.phase_ending}"
+        return f"{as_text(stopped[0].name)} {view.phase_ending}"
     if any(not check.passed for check in entry.checks):
         return "check failed"
     if entry.evidence is Evidence.NONE:
         return "–"
     reached = view.evidence if entry.evidence in (Evidence.INSTALLED, Evidence.LOADED) else "built"
-    return reached + " (reused)" * entry.build_reused
+    why = next((f": {as_text(step.why)}" for step in entry.steps if step.name == "build" and step.why), "")
+    return reached + f" (reused{why})" * entry.build_reused
 
 
 def _tests(view: EntryView) -> str:
@@ -81,11 +117,3 @@ def _tests(view: EntryView) -> str:
     if view.status is ShownStatus.PASSED:
         return "exit code 0"
     return "no results" if entry.suites else "not run"
-
-
-def _text(text: str) -> str:
-    """One line that renders as written, and notifies nobody whose name it happens to hold."""
-    line = " ".join(plain(text).split())
-    if len(line) > CELL_CHARACTERS:
-        line = f"{line[:CELL_CHARACTERS]}…"
-    return _REFERENCE.sub("\\1\u2060", _MARKUP.sub(r"\\\g<0>", line))

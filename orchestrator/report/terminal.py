@@ -9,9 +9,11 @@ import click
 
 from orchestrator.report.columns import table
 from orchestrator.report.comparison_text import format_comparison, printable
-from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_counts
+from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_line
 from orchestrator.report.headline import headline
-from orchestrator.report.wording import ShownStatus, counts_text, duration
+from orchestrator.report.own_files import PAGE_FILE, left_alone
+from orchestrator.report.steps import hosts, step_notes
+from orchestrator.report.wording import ShownStatus, counts_text, duration, listed
 from orchestrator.results.record import Artifact, Difference, TestChanges
 from orchestrator.results.runs import StoredRun
 
@@ -30,10 +32,12 @@ def short_path(path: Path) -> str:
 def format_run(stored: StoredRun) -> str:
     """With colours, which `click.echo` drops where there is no terminal."""
     run = stored.run
-    rows = entry_views(run)
-    blocks = ["\n".join(_failure(stored, row)) for row in rows if row.status in (ShownStatus.FAILED, ShownStatus.ERROR)]
+    views = entry_views(run)
+    blocks = [
+        "\n".join(_failure(stored, view)) for view in views if view.status in (ShownStatus.FAILED, ShownStatus.ERROR)
+    ]
     if run.against:
-        blocks += ["\n".join(_change(row, run.against)) for row in rows if row.change and row.has_news]
+        blocks += ["\n".join(_change(view, run.against)) for view in views if view.news or view.changed_artifacts]
     header = (
         "entry",
         "status",
@@ -43,32 +47,35 @@ def format_run(stored: StoredRun) -> str:
         "md5",
         f"bytes against {baseline_name(run)}" if run.against else "bytes",
     )
-    blocks.append(table(header, list(map(_cells, rows))))
+    blocks.append(table(header, list(map(_cells, views))))
     names_by_note: dict[str, list[str]] = {}
-    for row in rows:
-        for note in _notes(row):
-            names_by_note.setdefault(note, []).append(row.name)
+    for view in views:
+        for note in _notes(view):
+            names_by_note.setdefault(note, []).append(view.name)
     if names_by_note:
-        blocks.append("\n".join(printable(f"{_some(names)}: {note}") for note, names in names_by_note.items()))
-    blocks.append(f"{printable(headline(run))}\nReport: {short_path(stored.folder / 'index.html')}")
+        blocks.append("\n".join(printable(f"{listed(names, _SHOWN)}: {note}") for note, names in names_by_note.items()))
+    if kept := format_left_alone(stored.folder.parent):
+        blocks.append(kept)
+    ending = [news_line(views), headline(run), f"Report: {short_path(stored.folder / PAGE_FILE)}"]
+    blocks.append("\n".join(map(printable, filter(None, ending))))
     return "\n\n".join(blocks)
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
+def format_left_alone(reports: Path) -> str:
+    return "\n".join(printable(f"{short_path(reports / name)}: {why}") for name, why in left_alone(reports).items())
 
 
-def _cells(row: EntryView) -> list[str]:
-    entry = row.entry
+def _cells(view: EntryView) -> list[str]:
+    entry = view.entry
     built = any(phase.name in ("build", "install", "load") for phase in entry.phases)
     return [
         printable(entry.name),
-        styled(row.status),
+        styled(view.status),
         counts_text(entry.tests),
-        ("reused" if entry.build_reused else "new" if built else "") + " (host toolchain)" * (built and row.on_host),
+        ("reused" if entry.build_reused else "new" if built else "") + " (host toolchain)" * (built and view.on_host),
         duration(entry.seconds) if entry.phases else "",
         _md5(entry.artifacts),
-        f"{row.verdict}{': ' * bool(row.causes)}{', '.join(row.causes)}" if row.verdict else "",
+        printable("; ".join(filter(None, [view.bytes_text, view.unopened]))),
     ]
 
 
@@ -80,29 +87,26 @@ def _md5(artifacts: Sequence[Artifact]) -> str:
     return f"{hashlib.md5(listing, usedforsecurity=False).hexdigest()[:12]} ({len(artifacts)} files)"
 
 
-def _notes(row: EntryView) -> list[str]:
-    entry = row.entry
+def _notes(view: EntryView) -> list[str]:
+    entry = view.entry
     notes = list(entry.notes)
-    if entry.reason and row.status not in (ShownStatus.FAILED, ShownStatus.ERROR, ShownStatus.NOT_AFFECTED):
+    if entry.reason and view.status not in (ShownStatus.FAILED, ShownStatus.ERROR, ShownStatus.NOT_AFFECTED):
         notes.insert(0, entry.reason)
-    if entry.rebuilt_because and entry.rebuilt_because.endswith("changed"):
-        notes.append(f"built anew because {entry.rebuilt_because}")
+    notes += filter(None, [*step_notes(entry), hosts(entry)])
     for each in entry.repetitions[:_SHOWN]:
         kind = "unstable" if each.unstable else "stable failure"
         notes.append(f"{kind}: {each.test} failed {each.failures} of {each.rounds} rounds")
-    if row.change and row.change.comparison is None and entry.artifacts and row.change.reason:
-        notes.append(f"bytes not compared: {row.change.reason}")
-    if news := news_counts([row.test_changes]):
-        notes.append(", ".join(news))
-    return notes
+    if view.change and view.change.comparison is None and entry.artifacts and view.change.reason:
+        notes.append(f"bytes not compared: {view.change.reason}")
+    return [*(news.phrase for news in view.news), *notes]
 
 
-def _failure(stored: StoredRun, row: EntryView) -> Iterator[str]:
-    entry = row.entry
+def _failure(stored: StoredRun, view: EntryView) -> Iterator[str]:
+    entry = view.entry
     first, *rest = (entry.reason or "").split("\n")
-    yield f"{styled(row.status)} {click.style(printable(entry.name), bold=True)}: {printable(first)}"
+    yield f"{styled(view.status)} {click.style(printable(entry.name), bold=True)}: {printable(first)}"
     yield from (f"    {printable(line)}" for line in rest)
-    for phase in row.failed_phases[:2]:
+    for phase in view.failed_phases[:2]:
         yield from (f"    {printable(line.expandtabs())}" for line in phase.first_errors)
         if phase.log:
             line = f":{phase.first_error_line}" if phase.first_error_line else ""
@@ -111,21 +115,20 @@ def _failure(stored: StoredRun, row: EntryView) -> Iterator[str]:
         yield f"  to repeat it: {printable(entry.repeat_command)}"
 
 
-def _change(row: EntryView, against: str) -> Iterator[str]:
-    assert row.change
-    was = f" (was {row.was.label})" if row.was else ""
-    yield click.style(printable(f"{row.name} against {against}{was}"), bold=True)
-    if row.change.comparison and row.changed_artifacts:
-        yield from (f"  {line}" for line in format_comparison(row.change.comparison).splitlines() if line)
-    yield from (f"  {line}" for line in format_differences(row.change.differences))
-    yield from (f"  {line}" for line in format_test_changes(row.test_changes))
+def _change(view: EntryView, against: str) -> Iterator[str]:
+    assert view.change
+    before = view.change.baseline_status
+    was = f" (was {ShownStatus[before.name].label})" if before and before is not view.entry.status else ""
+    yield click.style(printable(f"{view.name} against {against}{was}"), bold=True)
+    if view.change.comparison and view.changed_artifacts:
+        yield from (f"  {line}" for line in format_comparison(view.change.comparison).splitlines() if line)
+    yield from (f"  {line}" for line in format_differences(view.change.differences))
+    yield from (f"  {line}" for line in format_test_changes(view.test_changes))
 
 
 def format_differences(differences: Sequence[Difference]) -> Iterator[str]:
     if files := [each.name for each in differences if each.kind == "source"]:
-        yield printable(
-            f"source: {', '.join(files[:_SHOWN])}" + f" and {len(files) - _SHOWN} more" * (len(files) > _SHOWN)
-        )
+        yield printable(f"source: {listed(files, _SHOWN)}")
     for each in differences:
         if each.kind != "source":
             old, new = ((text or "none").strip().replace("\n", "; ")[:200] for text in (each.old, each.new))
@@ -136,5 +139,4 @@ def format_differences(differences: Sequence[Difference]) -> Iterator[str]:
 def format_test_changes(changes: TestChanges) -> Iterator[str]:
     for kind, names in vars(changes).items():
         if names:
-            more = f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
-            yield printable(f"tests {kind.replace('_', ' ')}: {', '.join(names[:_SHOWN])}{more}")
+            yield printable(f"tests {kind.replace('_', ' ')}: {listed(names, _SHOWN)}")

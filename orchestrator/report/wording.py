@@ -1,8 +1,11 @@
 """How every report words times, sizes and results."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import Enum
+from typing import NamedTuple
+from urllib.parse import quote
 
 from orchestrator.artifacts.verdicts import Verdict
 from orchestrator.results.record import Counts, EntryResult, Evidence, Run, Status
@@ -39,6 +42,18 @@ class ShownStatus(Enum):
         self.tone = tone
 
 
+class Tile(NamedTuple):
+    """The answer to one of the questions that a reader opens a report with."""
+
+    tone: str
+    text: str
+    detail: str = ""
+
+    @property
+    def line(self) -> str:
+        return f"{self.text}, {self.detail}" if self.detail else self.text
+
+
 def shown_status(run: Run, entry: EntryResult) -> ShownStatus:
     if entry.status is Status.SKIPPED and entry.affected is False:
         return ShownStatus.NOT_AFFECTED
@@ -54,15 +69,13 @@ def run_warning(run: Run) -> str | None:
     return None if run.finished else "This run has not finished: it is still going, or it was killed."
 
 
-def uses_host_toolchain(entry: EntryResult) -> bool:
-    return entry.inputs is not None and entry.inputs.engine == "embedded"
-
-
 def duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d {hours % 24}h"
     if hours:
         return f"{hours}h {minutes:02}m"
     return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
@@ -81,6 +94,15 @@ def moment(at: float, pattern: str = "%Y-%m-%d %H:%M UTC") -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def url(text: str) -> str:
+    """A path, or a value in an address."""
+    return quote(text, errors="replace")
 
 
 def percent(part: int, whole: int) -> str:

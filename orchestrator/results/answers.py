@@ -119,7 +119,7 @@ class Point:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class BisectionStep:
     point: Point
     mark: Mark
     reason: str | None = None
@@ -154,7 +154,7 @@ class Bisection:
     """With `differences` and `tests`: the last good build beside the first bad one."""
     differences: list[Difference] = field(default_factory=list)
     tests: TestChanges = field(default_factory=TestChanges)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[BisectionStep] = field(default_factory=list)
 
     def exit_code(self) -> ExitCode:
         if self.outcome in (Ending.AMBIGUOUS, Ending.INCOMPLETE):

@@ -3,11 +3,12 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
+from itertools import compress
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.errors import UsageError
 from orchestrator.folders import write_atomically
@@ -56,22 +57,30 @@ class CaseColumns(NamedTuple):
     messages: list[str]
     outputs: list[str]
 
+    def label(self, position: int) -> str:
+        return label_of(self.suites[position], self.names[position])
+
     def labels(self) -> list[str]:
         return list(map(label_of, self.suites, self.names))
 
     def same_tests(self, other: "CaseColumns") -> bool:
         return self.suites == other.suites and self.names == other.names
 
+    def of(self, suites: Collection[str]) -> "CaseColumns":
+        """Those of some suites. A suite without JUnit is one case that bears its name."""
+        chosen = [s in suites or (not s and name in suites) for s, name in zip(self.suites, self.names, strict=True)]
+        columns: list[Any] = [list(compress(column, chosen)) for column in self]
+        return CaseColumns(*columns)._replace(outcomes="".join(compress(self.outcomes, chosen)))
+
     def where(self, letters: str) -> list[int]:
         """The positions of the cases whose outcome is one of these."""
         return [match.start() for match in re.finditer(f"[{letters}]", self.outcomes)]
 
-    def worst_by_label(self) -> dict[str, Outcome]:
-        """Cases that share a label count as one, with the worst outcome."""
-        labels = self.labels()
-        worst = dict.fromkeys(labels, Outcome.PASSED)
+    def worst_by_label(self, labels: Iterable[str] | None = None) -> dict[str, Outcome]:
+        """Cases that share a label count as one, with the worst outcome. Of passes, only `labels` if it is given."""
+        worst = dict.fromkeys(self.labels() if labels is None else labels, Outcome.PASSED)
         for outcome in (Outcome.SKIPPED, Outcome.FAILED, Outcome.ERRORED):
-            worst.update((labels[position], outcome) for position in self.where(LETTERS[outcome]))
+            worst.update((self.label(position), outcome) for position in self.where(LETTERS[outcome]))
         return worst
 
 

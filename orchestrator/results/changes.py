@@ -1,12 +1,14 @@
 """What changed between an entry and its counterpart in another run: bytes, tests, inputs and toolchain."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from orchestrator.artifacts.verdicts import Comparison
 from orchestrator.errors import UsageError
-from orchestrator.results.cases import BROKEN, Outcome, label_of
+from orchestrator.results.case_changes import case_changes, joined
+from orchestrator.results.problems import problems
 from orchestrator.results.record import (
     Artifact,
     Difference,
@@ -34,9 +36,16 @@ def compare_entries(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_
         entry=new_entry.name,
         baseline_run=old.run.id,
         baseline_status=old_entry.status,
+        baseline_evidence=old_entry.evidence,
+        baseline_problems=problems(old_entry),
         comparison=None if reason else _compare_artifacts(old, old_entry, new, new_entry),
         reason=reason,
-        tests=_test_changes(old, old_entry, new, new_entry),
+        tests=case_changes(
+            old.cases(old_entry),
+            new.cases(new_entry),
+            old_is_whole=old_entry.status is Status.PASSED,
+            new_is_whole=new_entry.status is Status.PASSED,
+        ),
         differences=list(_differences(old, old_entry, new, new_entry)),
     )
 
@@ -53,25 +62,42 @@ def changes_between(old: StoredRun, new: StoredRun) -> list[EntryChange]:
 
 
 def changes_since_previous(reports: Path, new: StoredRun) -> list[EntryChange]:
-    """Each entry that ran, beside the last time it ran from the same matrix. One that never did is left out."""
+    """Each entry that ran, beside the last time it ran from the same matrix. One that never did is left out.
+
+    A suite that did not report then, as after a broken build, is compared with the last time that it did.
+    """
     waiting = {entry.name: entry for entry in new.run.entries if entry.status not in _NOT_RUN}
-    changes = {}
+    unmatched_suites = {name: _reported(entry) for name, entry in waiting.items()}
+    changes: dict[str, EntryChange] = {}
     earlier_runs = islice(iter_runs(reports, before=new.folder.name), LOOK_BACK_RUNS)
     while waiting and (old := next(earlier_runs, None)):
         if old.run.purpose not in HISTORY_PURPOSES or _lineage(old.run) != _lineage(new.run):
             continue
         for old_entry in old.run.entries:
-            if (
-                old_entry.name in waiting
-                and is_baseline(old_entry)
-                and not same_work(old_entry, waiting[old_entry.name])
-            ):
-                try:
-                    changes[old_entry.name] = compare_entries(old, old_entry, new, waiting[old_entry.name])
-                except UsageError:
-                    continue  # a damaged old run must not fail this one
-                del waiting[old_entry.name]
+            name = old_entry.name
+            if name not in waiting or not is_baseline(old_entry) or same_work(old_entry, waiting[name]):
+                continue
+            suites = unmatched_suites[name] & _reported(old_entry)
+            try:
+                if name not in changes:
+                    changes[name] = compare_entries(old, old_entry, new, waiting[name])
+                elif suites:
+                    tests = case_changes(old.cases(old_entry).of(suites), new.cases(waiting[name]).of(suites))
+                    changes[name] = _with_suites(changes[name], tests, dict.fromkeys(sorted(suites), old.run.id))
+            except UsageError:
+                continue  # a damaged old run must not fail this one
+            unmatched_suites[name] -= suites
+            if not unmatched_suites[name] or old_entry.status is Status.PASSED:
+                del waiting[name]
     return [changes[entry.name] for entry in new.run.entries if entry.name in changes]
+
+
+def _reported(entry: EntryResult) -> set[str]:
+    return {suite.name for suite in entry.suites if suite.tests.total}
+
+
+def _with_suites(change: EntryChange, tests: TestChanges, runs: dict[str, str]) -> EntryChange:
+    return replace(change, tests=joined(change.tests, tests), suite_baselines=change.suite_baselines | runs)
 
 
 def _lineage(run: Run) -> tuple[str, str | None]:
@@ -125,37 +151,6 @@ def _compare_artifacts(old: StoredRun, old_entry: EntryResult, new: StoredRun, n
     return compare_sets(
         {artifact.path: known(old, artifact) for artifact in old_entry.artifacts},
         {artifact.path: known(new, artifact) for artifact in new_entry.artifacts},
-    )
-
-
-def _test_changes(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_entry: EntryResult) -> TestChanges:
-    old_cases, new_cases = old.cases(old_entry), new.cases(new_entry)
-    if old_cases.same_tests(new_cases) and old_cases.outcomes == new_cases.outcomes:
-        return TestChanges()
-    before, after = old_cases.worst_by_label(), new_cases.worst_by_label()
-    # A test is absent for good only if its suite reported, or the entry passed without the suite.
-    old_suites, new_suites = set(old_cases.suites), set(new_cases.suites)
-    added = {
-        label: None
-        for suite, name in zip(new_cases.suites, new_cases.names, strict=True)
-        if (label := label_of(suite, name)) not in before and (suite in old_suites or old_entry.status is Status.PASSED)
-    }
-    vanished = {
-        label: None
-        for suite, name in zip(old_cases.suites, old_cases.names, strict=True)
-        if (label := label_of(suite, name)) not in after and (suite in new_suites or new_entry.status is Status.PASSED)
-    }
-    moved = [
-        (label, before.get(label), now)
-        for label, now in after.items()
-        if label in added or before.get(label, now) is not now
-    ]
-    return TestChanges(
-        broke=[label for label, was, now in moved if now in BROKEN and was not in BROKEN],
-        fixed=[label for label, was, now in moved if now is Outcome.PASSED and was in BROKEN],
-        newly_skipped=[label for label, was, now in moved if now is Outcome.SKIPPED and was is not None],
-        vanished=list(vanished),
-        added=list(added),
     )
 
 

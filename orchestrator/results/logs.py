@@ -1,8 +1,10 @@
 """Reading a phase's log, which may be far larger than memory, for what went wrong."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 _BLOCK_BYTES = 1 << 20
 _LINES_BEFORE, _LINES_AFTER, _LINE_CHARACTERS = 2, 9, 400
@@ -32,7 +34,7 @@ _ERROR_WORDS = (
     b"fatal",
     b"\nE",
 )
-_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|.)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|.)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NO_NETWORK = (
     b"Temporary failure in name resolution",
     b"Temporary failure resolving",
@@ -54,7 +56,7 @@ def plain(line: bytes, *, whole: bool = False) -> str:
     """One line as a terminal would leave it, without colours; cut short unless `whole`."""
     limit = len(line) if whole else _LINE_CHARACTERS
     text = line.rstrip(b"\r\n").rpartition(b"\r")[2][: 4 * limit].decode(errors="replace")
-    return _ESCAPE.sub("", text)[:limit]
+    return ESCAPE.sub("", text)[:limit]
 
 
 def _blocks(log: Path) -> Iterator[bytes]:
@@ -85,6 +87,53 @@ def _around_error(log: Path, *, causes_only: bool) -> tuple[list[str], int] | No
             return list(map(plain, before + after)), lines_before + block.count(b"\n", 0, start) + 1
         lines_before, previous = lines_before + block.count(b"\n"), block
     return None
+
+
+class Excerpt(NamedTuple):
+    lines: dict[int, bytes]
+    """By number, in order. Of a line that is longer than the excerpt may be, only a part."""
+    total_lines: int
+
+
+def excerpt(log: Path, *, around_line: int | None, max_bytes: int, max_lines: int) -> Excerpt:
+    """All of a log within the limits. Of a larger one, the start, the end and what is around one line."""
+    with log.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size <= max_bytes and len(whole := _split(file.read(size))) <= max_lines:
+            return Excerpt(dict(enumerate(whole, 1)), len(whole))
+        share_bytes, share_lines = max_bytes // 4, max_lines // 4
+        total, offset = _count_lines(file, around_line or 1)
+
+        def following(start: int, number: int) -> dict[int, bytes]:
+            found = _split(os.pread(file.fileno(), share_bytes, start))
+            whole_ones = found if start + share_bytes >= size else found[:-1] or found
+            return dict(enumerate(whole_ones[:share_lines], number))
+
+        def preceding(end: int, number: int) -> dict[int, bytes]:
+            found = _split(os.pread(file.fileno(), min(share_bytes, end), max(end - share_bytes, 0)))
+            kept = (found if end <= share_bytes else found[1:] or found)[-share_lines:]
+            return dict(enumerate(kept, number - len(kept)))
+
+        lines = preceding(size, total + 1)
+        if around_line and around_line <= total:
+            lines |= preceding(offset, around_line) | following(offset, around_line)
+        return Excerpt(dict(sorted((lines | following(0, 1)).items())), total)
+
+
+def _split(content: bytes) -> list[bytes]:
+    return content.removesuffix(b"\n").split(b"\n") if content else []
+
+
+def _count_lines(file: BinaryIO, wanted: int) -> tuple[int, int]:
+    """The number of lines, and the offset at which the wanted one starts."""
+    ended, offset, last = 0, 0, b"\n"
+    file.seek(0)
+    while block := file.read(_BLOCK_BYTES):
+        here = block.count(b"\n")
+        if ended < wanted - 1 <= ended + here:
+            offset = file.tell() - len(block.split(b"\n", wanted - 1 - ended)[-1])
+        ended, last = ended + here, block[-1:]
+    return ended + (last != b"\n"), offset
 
 
 def _tail(log: Path) -> bytes:

@@ -231,6 +231,19 @@ class TestChanges:
     newly_skipped: list[str] = field(default_factory=list)
     vanished: list[str] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
+    fail_differently: list[str] = field(default_factory=list)
+    """Broken on both sides, with messages that differ in more than numbers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """Something that went wrong in an entry, other than a test that reported its own failure."""
+
+    place: str
+    """A phase, `check NAME of ARTIFACT`, or `entry`."""
+    reason: str
+    error: str = ""
+    """The line of the first error in the phase's log."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,6 +261,11 @@ class EntryChange:
     differences: list[Difference] = field(default_factory=list)
     unopened: list[str] = field(default_factory=list)
     """Changed source files that neither `setup` nor the build opened, so that they could not change the bytes."""
+    baseline_evidence: Evidence | None = None
+    baseline_problems: list[Problem] | None = None
+    """None where they are not known, as in runs of release 0.1."""
+    suite_baselines: dict[str, str] = field(default_factory=dict)
+    """For each suite that did not report in the baseline, the earlier run that its tests were compared with."""
 
 
 @dataclass(kw_only=True)

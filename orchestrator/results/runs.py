@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 RUN_FILE = "run.json"
 LATEST = "latest"
+RUN_ID = r"\d{8}-\d{6}-\d{3}"
 HISTORY_PURPOSES = frozenset({"run", "merge"})
 """Runs that were asked for, unlike those that `--against`, `verify` and `bisect` make on the way."""
 
@@ -175,7 +176,22 @@ def find_run(reports: Path, name: str) -> StoredRun:
     raise UsageError(f"no run {name!r} in {reports} ({known}); give `latest`, an id or a run's folder")
 
 
+def may_point_latest(reports: Path) -> bool:
+    """False if the name `latest` is taken by something other than our link to a run, or a copy of one."""
+    latest = reports / LATEST
+    if latest.is_symlink():
+        return bool(re.fullmatch(RUN_ID, str(latest.readlink())))
+    if latest.exists():
+        try:
+            load_run(latest)
+        except UsageError:
+            return False
+    return True
+
+
 def point_latest(folder: Path) -> None:
+    if not may_point_latest(folder.parent):
+        return
     link = folder.with_name(f".{uuid.uuid4().hex}.partial")
     link.symlink_to(folder.name)
     latest = folder.with_name(LATEST)
@@ -189,7 +205,7 @@ def point_latest(folder: Path) -> None:
 
 
 def _latest(reports: Path) -> StoredRun:
-    if (reports / LATEST / RUN_FILE).is_file():
+    if (reports / LATEST / RUN_FILE).is_file() and may_point_latest(reports):
         return load_run((reports / LATEST).resolve())
     for stored in iter_runs(reports):
         if stored.run.purpose in HISTORY_PURPOSES:

@@ -8,7 +8,7 @@ from orchestrator.artifacts.verdicts import Comparison, worst
 from orchestrator.errors import UsageError
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
-from orchestrator.results.answers import Bisection, Ending, Mark, Point, Step, Watched
+from orchestrator.results.answers import Bisection, BisectionStep, Ending, Mark, Point, Watched
 from orchestrator.results.runs import StoredRun
 from orchestrator.run.job import Options
 from orchestrator.sources import git
@@ -73,8 +73,8 @@ class Bisector:
     reports: Path
     question: Question = Question()
     session: Session = field(default_factory=Session)
-    announce: Callable[[Step], object] = lambda _: None
-    _steps: list[Step] = field(default_factory=list)
+    announce: Callable[[BisectionStep], object] = lambda _: None
+    _steps: list[BisectionStep] = field(default_factory=list)
     _builds: dict[Point, Build | str] = field(default_factory=dict)
     """In place of a build, why there could be none."""
     _test_judge: TestJudge | None = None
@@ -127,11 +127,11 @@ class Bisector:
                 self._builds[point] = str(error)
         return self._builds[point]
 
-    def _step(self, point: Point, judge: Judge, *, again: Build | None = None) -> Step:
+    def _step(self, point: Point, judge: Judge, *, again: Build | None = None) -> BisectionStep:
         build = again or self._build(point)
         mark, reason = (Mark.SKIPPED, build) if isinstance(build, str) else judge(build)
         side = None if isinstance(build, str) else build.side
-        step = Step(point=point, mark=mark, reason=reason, build=side, again=bool(again))
+        step = BisectionStep(point=point, mark=mark, reason=reason, build=side, again=bool(again))
         self._steps.append(step)
         self.announce(step)
         return step

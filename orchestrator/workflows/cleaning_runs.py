@@ -13,12 +13,12 @@ from orchestrator.errors import UsageError
 from orchestrator.folders import held_alone
 from orchestrator.results.changes import is_baseline
 from orchestrator.results.record import Run
-from orchestrator.results.runs import HISTORY_PURPOSES, LATEST, RUN_FILE, find_run, load_run
+from orchestrator.results.runs import HISTORY_PURPOSES, LATEST, RUN_FILE, RUN_ID, find_run, load_run
 from orchestrator.run.host import artifact_store
 from orchestrator.scratch import delete_tree, owned_name
 from orchestrator.workflows.cleaning_rules import Cleaning, Kind
 
-_RUN_FOLDER = re.compile(rf"({LATEST}-copy-)?(\d{{8}}-\d{{6}}-\d{{3}})")
+_RUN_FOLDER = re.compile(rf"({LATEST}-copy-)?({RUN_ID})")
 
 _Inode = tuple[int, int]
 
@@ -60,9 +60,12 @@ def clean_reports(reports: Path, cleaning: Cleaning) -> None:
         else:
             cleaning.leave("the artifact store", "a run is using it")
         if len(kept) < len(runs) and not cleaning.dry_run:
+            from orchestrator.report.own_files import left_alone
             from orchestrator.report.write import write_history
 
             write_history(reports)
+            for name, why in left_alone(reports).items():
+                cleaning.leave(name, why)
 
 
 def _own_runs(reports: Path, cleaning: Cleaning) -> Iterator[_RunFacts]:

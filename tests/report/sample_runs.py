@@ -6,9 +6,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from orchestrator.artifacts.verdicts import ArtifactComparison, Cause, CheckResult, Comparison, Verdict
+from orchestrator.folders import write_atomically
 from orchestrator.results import record
 from orchestrator.results.cases import Case, Outcome, count, save_cases
 from orchestrator.results.changes import changes_since_previous
+from orchestrator.results.logs import first_errors
 from orchestrator.results.record import EntryResult, Evidence, Run, Status
 from orchestrator.results.runs import StoredRun, entry_folder_name, save_run
 from orchestrator.results.toolchain import Compiler, Toolchain
@@ -52,8 +54,22 @@ def add_entry(stored, name, *, cases=(), artifacts=None, **fields):
         (stored.folder / file).write_bytes(content)
         md5, sha256 = hashlib.md5(content).hexdigest(), hashlib.sha256(content).hexdigest()
         entry.artifacts.append(record.Artifact(path=path, size_bytes=len(content), md5=md5, sha256=sha256, file=file))
+    entry.suites = entry.suites or [
+        record.Suite(name=suite, ok=not (tests.failed or tests.errored), tests=tests)
+        for suite in dict.fromkeys(case.suite for case in cases)
+        if (tests := count(case for case in cases if case.suite == suite))
+    ]
     stored.run.entries.append(entry)
     return entry
+
+
+def logged_phase(stored, entry, name, log, **fields):
+    """A phase with its log, and if it failed, its first error as a run would find it."""
+    file = f"entries/{entry_folder_name(entry)}/{name.replace(':', '-')}.log"
+    write_atomically(stored.folder / file, log)
+    if not fields.get("ok", True):
+        fields["first_errors"], fields["first_error_line"] = first_errors(stored.folder / file)
+    return phase(name, log=file, **fields)
 
 
 def add_source(stored, files):
@@ -163,7 +179,6 @@ def _test_phases(entry, cases, now):
         entry.lease = record.Lease(devices=["GPU-3"], waited_seconds=waited, held_seconds=83.0, acquired_at=now)
     for suite, seconds in (("unit", 24), ("smoke", 59)):
         counts = count(case for case in cases if case.suite == suite)
-        entry.suites.append(record.Suite(name=suite, ok=not counts.failed, tests=counts))
         entry.phases.append(phase(f"test:{suite}", ok=not counts.failed, started_at=now, seconds=seconds))
         now += seconds
     entry.reason = "test:smoke exited with 1" if entry.tests.failed else None

@@ -22,7 +22,7 @@ def test_an_artifact_changes_on_the_night_that_a_whole_build_made_other_bytes(tm
     changed = night(tmp_path, 3, artifacts={"lib.so": b"2"})
     night(tmp_path, 4, artifacts={"lib.so": b"2"})
     [change] = artifact_changes(recent_runs(tmp_path))
-    assert (change.night["id"], change.path, change.verdict) == (changed.run.id, "lib.so", "different")
+    assert (change.run["id"], change.path, change.verdict) == (changed.run.id, "lib.so", "different")
 
 
 def test_one_change_among_many_artifacts_is_named(tmp_path):
@@ -64,4 +64,4 @@ def test_the_cache_never_changes_the_history(tmp_path):
     second.run.entries[0].status = Status.FAILED
     save_run(second.folder, second.run)
     shutil.rmtree(first.folder)
-    assert [shown["entries"]["a"]["state"] for shown in recent_runs(tmp_path)] == ["FAILED"]
+    assert [shown["entries"]["a"]["status"] for shown in recent_runs(tmp_path)] == ["FAILED"]

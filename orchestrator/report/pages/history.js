@@ -1,26 +1,23 @@
-"use strict";
-// Narrows every table to the rows that hold the words searched for, which the address keeps.
-const search = document.getElementById("search");
+// The history: #q=WORDS&at=SECTION. The search narrows every table to the rows that hold its words.
+const search = byId("search");
 
 function narrow() {
-  const words = search.value.toLowerCase().split(/\s+/);
+  const query = currentView().get("q") ?? "";
+  const words = wordsOf(query);
+  if (search.value !== query) search.value = query;
   for (const row of document.querySelectorAll("[data-search]")) {
-    row.hidden = !words.every((word) => row.dataset.search.toLowerCase().includes(word));
+    const text = searchable(row.dataset.search);
+    row.hidden = !words.every((word) => text.includes(word));
   }
 }
 
-function follow() {
-  search.value = new URLSearchParams(location.hash.slice(1)).get("q") ?? search.value;
-  narrow();
-}
-
 search.addEventListener("input", () => {
-  history.replaceState(null, "", `#${new URLSearchParams({ q: search.value })}`);
+  noteSearch({ q: search.value, at: "" });
   narrow();
 });
-addEventListener("hashchange", follow);
-follow();
+handleLinks(followAddress(narrow, () => byId(currentView().get("at") ?? location.hash.slice(1))), (target) => target);
 
 // The newest run is on the right.
-const nights = document.querySelector("#platforms .scroll");
-nights.scrollLeft = nights.scrollWidth;
+const runs = document.querySelector(".runs");
+scrollTogether(runs);
+runs.tHead.scrollLeft = runs.tBodies[0].scrollLeft = runs.tBodies[0].scrollWidth;

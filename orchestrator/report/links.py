@@ -1,0 +1,39 @@
+"""Addresses from a run's page to the other files of its folder."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from orchestrator.report.log_page import page_name
+from orchestrator.report.wording import url
+from orchestrator.results.problems import phase_of_suite
+from orchestrator.results.record import EntryResult, Phase
+
+
+@dataclass(frozen=True)
+class Links:
+    paged_logs: Collection[str]
+    """The logs that could be read, and so have a page."""
+
+    def log(self, phase: Phase) -> str | None:
+        """The page of its log, at the first error."""
+        if not phase.log or phase.log not in self.paged_logs:
+            return None
+        return url(page_name(phase.log)) + f"#L{phase.first_error_line}" * bool(phase.first_error_line)
+
+    def suite_logs(self, entry: EntryResult, suite: str) -> dict[str, str]:
+        """The pages that may tell of a broken test, by the log's name: one for each shard and round that failed."""
+        failed = [phase for phase in entry.phases if not phase.ok and phase.name.partition(":")[0] == "test"]
+        own = [phase for phase in failed if phase.name == phase_of_suite(suite)] or failed
+        return {_file_name(log): url(page_name(log)) for phase in own if (log := phase.log or "") in self.paged_logs}
+
+    def test_logs(self, entry: EntryResult, suite: str, test: str) -> dict[str, str]:
+        return {name: f"{page}#test={url(test)}" for name, page in self.suite_logs(entry, suite).items()}
+
+    @staticmethod
+    def kept_files(entry: EntryResult, suite: str) -> dict[str, str]:
+        """What a suite left in `$MATRIX_RESULTS`, by name."""
+        return {}
+
+
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2]
