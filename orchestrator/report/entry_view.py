@@ -134,6 +134,10 @@ def worst_first(views: list[EntryView]) -> list[EntryView]:
     return sorted(views, key=lambda view: list(ShownStatus).index(view.status))
 
 
+def changed_by_entry(views: list[EntryView]) -> dict[str, list[ArtifactComparison]]:
+    return {view.name: view.changed_artifacts for view in views if view.changed_artifacts}
+
+
 def news_tile(views: list[EntryView]) -> Tile:
     has_baseline = any(view.change and view.change.baseline_status for view in views)
     return run_news((view.news for view in views), has_baseline=has_baseline)

@@ -1,18 +1,19 @@
 """What several entries have in common is shown once: failures by message, skips by reason, problems and news."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import TypeVar
 
 from orchestrator.report.entry_view import EntryView
-from orchestrator.report.news import News
 from orchestrator.results.case_changes import without_place
 from orchestrator.results.cases import CaseColumns
 from orchestrator.results.problems import cause_of, gist
-from orchestrator.results.record import Difference, Problem
+from orchestrator.results.record import Problem
 
 _TITLE_CHARACTERS = 240
+_Item = TypeVar("_Item")
 
 
 @dataclass
@@ -32,26 +33,30 @@ class Group:
 
 
 def problem_groups(views: list[EntryView]) -> list[list[tuple[EntryView, Problem]]]:
-    groups: dict[tuple[str, str], list[tuple[EntryView, Problem]]] = {}
-    for view in views:
-        for problem in view.problems:
-            groups.setdefault(cause_of(problem), []).append((view, problem))
-    return list(groups.values())
+    return _alike(((view, problem) for view in views for problem in view.problems), lambda pair: cause_of(pair[1]))
 
 
-def news_groups(views: list[EntryView]) -> dict[tuple[News, ...], list[EntryView]]:
+def news_groups(views: list[EntryView]) -> list[list[EntryView]]:
     """Entries whose news is the same. Those with the worst news come first."""
-    groups: dict[tuple[News, ...], list[EntryView]] = {}
-    for view in sorted((view for view in views if view.news), key=lambda view: view.news[0].kind.rank):
-        groups.setdefault(tuple(view.news), []).append(view)
-    return groups
+    with_news = sorted((view for view in views if view.news), key=lambda view: view.news[0].kind.rank)
+    return _alike(with_news, lambda view: tuple(view.news))
+
+
+def binary_groups(views: list[EntryView]) -> list[list[EntryView]]:
+    """Entries whose artifacts changed in the same way, their kernels apart."""
+    changed = (view for view in views if view.changed_artifacts)
+    return _alike(changed, lambda view: repr([replace(each, kernels=[]) for each in view.changed_artifacts]))
 
 
 def input_groups(views: list[EntryView]) -> list[list[EntryView]]:
     """Entries whose inputs changed in the same way."""
-    groups: dict[tuple[Difference, ...], list[EntryView]] = {}
-    for view in views:
-        groups.setdefault(tuple(view.change.differences if view.change else ()), []).append(view)
+    return _alike(views, lambda view: tuple(view.change.differences if view.change else ()))
+
+
+def _alike(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 

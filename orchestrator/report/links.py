@@ -1,5 +1,6 @@
 """Addresses from a run's page to the other files of its folder."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from orchestrator.report.log_page import page_name
 from orchestrator.report.wording import url
 from orchestrator.results.problems import phase_of_suite
 from orchestrator.results.record import EntryResult, Phase
+
+LINKED_FILES = 50
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,12 @@ class Links:
     @staticmethod
     def kept_files(entry: EntryResult, suite: str) -> dict[str, str]:
         """What a suite left in `$MATRIX_RESULTS`, by name."""
-        return {}
+        files = [file for each in entry.suites if each.name == suite for file in each.files]
+        names = Counter(map(_file_name, files))  # shards may each leave one of a name
+        return {
+            _file_name(file) if names[_file_name(file)] == 1 else file.removeprefix(f"{entry.folder}/"): url(file)
+            for file in files[:LINKED_FILES]
+        }
 
 
 def _file_name(path: str) -> str:

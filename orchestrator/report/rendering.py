@@ -15,7 +15,7 @@ from orchestrator.report import wording
 
 _PAGES = Path(__file__).with_name("pages")
 _PARTS = {
-    "run": ("base.css", "tables.css", "run.css", "base.js", "view.js", "grid.js", "run.js"),
+    "run": ("base.css", "tables.css", "run.css", "base.js", "view.js", "grid.js", "kernels.js", "run.js"),
     "history": ("base.css", "tables.css", "history.css", "base.js", "view.js", "history.js"),
     "log": ("base.css", "log.css", "base.js", "log.js"),
 }

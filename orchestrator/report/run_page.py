@@ -5,10 +5,19 @@ from collections.abc import Collection, Mapping
 from markupsafe import Markup
 
 from orchestrator.report import steps
-from orchestrator.report.entry_view import baseline_name, entry_views, news_tile, worst_first
+from orchestrator.report.entry_view import baseline_name, changed_by_entry, entry_views, news_tile, worst_first
 from orchestrator.report.grid import embed, grid_data
-from orchestrator.report.groups import failure_groups, input_groups, news_groups, problem_groups, skip_groups
+from orchestrator.report.groups import (
+    binary_groups,
+    failure_groups,
+    input_groups,
+    news_groups,
+    problem_groups,
+    skip_groups,
+)
 from orchestrator.report.headline import figures
+from orchestrator.report.kernel_data import kernel_data
+from orchestrator.report.kernel_table import kernel_rows, kernel_tally
 from orchestrator.report.links import Links
 from orchestrator.report.rendering import render
 from orchestrator.report.tiles import binaries_tile, health_tile
@@ -24,6 +33,7 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
     """`cases` holds each entry's by its name. `history` is the name of that page in the folder above."""
     views, links = worst_first(entry_views(run)), Links(paged_logs)
     failures, skips = failure_groups(cases), skip_groups(cases)
+    kernels = kernel_rows(changed_by_entry(views))
     shown_groups = {
         f"{kind}-{number}": group
         for kind, groups in (("failure", failures), ("skip", skips))
@@ -41,12 +51,16 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
         views=views,
         views_by_name={view.name: view for view in views},
         untested=[view for view in views if not cases[view.name].names],
-        changed=[view for view in views if view.changed_artifacts],
         health=health_tile(run, views),
         news=news_tile(views),
         binaries=binaries_tile(views),
         news_groups=news_groups(views),
         input_groups=input_groups,
+        binary_groups=binary_groups(views),
+        shipping_notes=[],
+        listed_causes=lambda artifact: artifact.causes,
+        kernels=Markup(embed(kernel_data(kernels))) if kernels else "",
+        kernel_tally=kernel_tally(kernels),
         problem_groups=problem_groups(views),
         failures=failures,
         skips=skips,

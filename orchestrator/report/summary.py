@@ -3,9 +3,10 @@
 No line starts with users' text, which could begin a list, a heading or one of GitLab's commands.
 """
 
-from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_line
+from orchestrator.report.entry_view import EntryView, baseline_name, changed_by_entry, entry_views, news_line
 from orchestrator.report.groups import failure_groups, problem_groups
 from orchestrator.report.headline import headline
+from orchestrator.report.kernel_table import kernel_rows, table_markdown
 from orchestrator.report.markdown import as_code, as_text, markdown_table
 from orchestrator.report.steps import hosts
 from orchestrator.report.wording import ShownStatus, counted, counts_text, listed, run_warning
@@ -27,6 +28,7 @@ def summary_markdown(stored: StoredRun) -> str:
         [_origin(run)],
         new_failure_lines(views),
         failure_lines(stored),
+        binary_lines(views),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
@@ -61,6 +63,10 @@ def failure_lines(stored: StoredRun) -> list[str]:
         tests = as_code(first) + f" and {counted(len(failure.tests) - 1, 'other')}" * (len(failure.tests) > 1)
         items.append(f"{as_text(listed(list(failure.entries)))}: {tests}: {as_code(failure.title)}")
     return _list("What broke:", items)
+
+
+def binary_lines(views: list[EntryView]) -> list[str]:
+    return table_markdown(kernel_rows(changed_by_entry(views)), as_text, limit=LISTED_LINES)
 
 
 def _list(heading: str, items: list[str]) -> list[str]:

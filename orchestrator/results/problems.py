@@ -33,12 +33,13 @@ def problems(entry: EntryResult) -> list[Problem]:
 def _suite_problem(entry: EntryResult, suite: Suite) -> Problem | None:
     name = phase_of_suite(suite.name)
     failed = [phase for phase in entry.phases if phase.name == name and not phase.ok]
-    # A shell gives 126 and more for a program that could not start or was killed.
-    crashed = [phase for phase in failed if (phase.exit_code or 0) >= 126]
-    if suite.ok or ((suite.tests.failed or suite.tests.errored) and not crashed):
+    has_broken_tests = suite.tests.failed or suite.tests.errored
+    # Release 0.1 recorded no `problem`. A shell gives 126 and more for a program that could not start or was killed.
+    crashed = any((phase.exit_code or 0) >= 126 for phase in failed)
+    if suite.ok or (has_broken_tests and not suite.problem and not crashed):
         return None
-    error = _error_line((crashed or failed)[0]) if failed and not (suite.tests.failed or suite.tests.errored) else ""
-    return Problem(place=name, reason=suite.reason or f"{name} failed", error=error)
+    error = _error_line(failed[0]) if failed and not has_broken_tests else ""
+    return Problem(place=name, reason=suite.problem or suite.reason or f"{name} failed", error=error)
 
 
 def _error_line(phase: Phase) -> str:

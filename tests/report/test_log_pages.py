@@ -10,7 +10,7 @@ from orchestrator.report import log_page
 from orchestrator.report.colours import Pen, coloured
 from orchestrator.results import logs
 from orchestrator.results.cases import Case, Outcome
-from orchestrator.results.record import Status
+from orchestrator.results.record import Counts, Status, Suite
 from tests.report.browsing import rows, visit
 from tests.report.sample_runs import add_entry, finish, logged_phase, new_run, phase
 
@@ -68,9 +68,11 @@ def test_a_failed_test_leads_to_its_place_in_the_log(page, render, tmp_path, nam
     lines += ["___ test_add[1.5-f16-x] ___", "___ test_add[1.5-f16] ___", "[ RUN      ] Runtime.Copy"]
     stored = new_run(tmp_path)
     failed = logged_phase(stored, "a", "test:unit", ("\n" * 100).join(lines), ok=False, exit_code=1)
-    add_entry(stored, "a", cases=[Case("unit", name, Outcome.FAILED)], phases=[failed])
+    suites = [Suite(name="unit", ok=False, tests=Counts(failed=1), files=["entries/a/kept/bench 1.json"])]
+    add_entry(stored, "a", cases=[Case("unit", name, Outcome.FAILED)], phases=[failed], suites=suites)
     visit(page, render(finish(stored)))
     rows(page).click()
+    expect(page.locator(".detail a[download]")).to_have_attribute("href", "entries/a/kept/bench%201.json")
     page.locator(".detail").get_by_role("link", name="test-unit.log").click()
     expect(page.locator(":target")).to_contain_text(wanted)
     expect(page.locator(":target")).to_be_in_viewport()

@@ -17,6 +17,7 @@ GOOD, BAD = Case("unit", "good", Outcome.PASSED), Case("unit", "bad", Outcome.FA
 PASSING, FAILING = {"cases": [GOOD]}, {"cases": [GOOD, BAD]}
 UNIT = Suite(name="unit", ok=False, tests=Counts(passed=1, failed=1), reason="test:unit was killed")
 CRASHING = FAILING | {"suites": [UNIT, Suite(name="smoke", ok=False, reason="test:smoke crashed")]}
+CUT_SHORT = FAILING | {"suites": [replace(UNIT, problem="test:unit timed out")]}
 KILLED = FAILING | {"suites": [UNIT], "phases": [phase("test:unit", ok=False, exit_code=137)]}
 
 
@@ -41,6 +42,7 @@ def nights(reports, *entries):
         (FAILING, {"cases": [GOOD, BAD._replace(message="ImportError")]}, "warn", ["1 test fails differently"]),
         (FAILING, stopped("build"), "bad", ["newly broken: build exited with 2"]),
         (FAILING, CRASHING, "bad", ["newly broken: test:smoke crashed"]),
+        (FAILING, CUT_SHORT, "bad", ["newly broken: test:unit timed out"]),
         (FAILING, KILLED, "bad", ["newly broken: test:unit was killed"]),
         (FAILING, FAILING | {"status": Status.ERROR, "reason": "no disk"}, "bad", ["newly broken: no disk"]),
         (PASSING, FAILING, "bad", ["1 new failure", "newly broken: passed → failed", "1 test added"]),

@@ -19,14 +19,6 @@ const FILTERS = [
 ];
 const UNFILTERED = { group: "", q: "", show: "" };
 
-async function readData(text) {
-  if (text.startsWith("{")) return JSON.parse(text);
-  const binary = atob(text);
-  const bytes = new Uint8Array(binary.length);
-  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
-
 class Grid {
   constructor(data) {
     this.data = data;
@@ -177,7 +169,10 @@ class Grid {
     const suite = this.data.suiteNames[this.data.suites[row]];
     const test = `#${new URLSearchParams({ test: this.data.tests[row].slice(suite ? `${suite}: `.length : 0) })}`;
     const [logs, files] = (outcomes[row] !== "p" && links[this.data.suites[row]]) || [{}, {}];
-    const targets = [...Object.entries(logs).map(([title, page]) => [title, page + test]), ...Object.entries(files)];
-    return [`${name} (${milliseconds[row] / 1000} s)`, ...targets.flatMap(([title, href]) => [" · ", element("a", { href }, title)])];
+    const anchors = [
+      ...Object.entries(logs).map(([title, page]) => element("a", { href: page + test }, title)),
+      ...Object.entries(files).map(([title, href]) => element("a", { href, download: "" }, title)),
+    ];
+    return [`${name} (${milliseconds[row] / 1000} s)`, ...anchors.flatMap((anchor) => [" · ", anchor])];
   }
 }

@@ -1,13 +1,22 @@
-// A run's page. Beside the grid's part of the view: at=SECTION, an entry=NAME for each open entry, and a flip=ID for
+// A run's page. Beside its two tables' parts of the view: at=SECTION, an entry=NAME for each open entry, and a flip=ID for
 // each other fold that is not as the page began.
-let grid = null;
+let grid = null, kernels = null;
 const folds = [...document.querySelectorAll("details")];
 const openAtFirst = new Set(folds.filter((fold) => fold.open));
 const keyOf = (fold) => (fold.matches(".entry") ? ["entry", fold.dataset.name] : ["flip", fold.id || String(folds.indexOf(fold))]);
 
+async function readData(text) {
+  if (text.startsWith("{")) return JSON.parse(text);
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
 function draw() {
   const view = currentView();
   grid?.draw();
+  kernels?.draw();
   for (const fold of folds) {
     const [name, value] = keyOf(fold);
     fold.open = view.getAll(name).includes(value) !== openAtFirst.has(fold);
@@ -55,6 +64,7 @@ for (const button of document.querySelectorAll("button.copy")) {
 
 (async () => {
   if (byId("grid")) grid = new Grid(await readData(byId("grid-data").textContent));
+  if (byId("kernels")) kernels = new KernelTable(await readData(byId("kernel-data").textContent));
   handleLinks(followAddress(draw, target), changesFor);
   byId("grid")?.setAttribute("aria-busy", false);
 })();
