@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 from orchestrator.folders import link_or_copy
 from orchestrator.matrix.load import load_matrix
-from orchestrator.report.write import PAGE_FILE
+from orchestrator.report.own_files import PAGE_FILE
 from orchestrator.results.record import Run, Source, Status
 from orchestrator.results.runs import StoredRun, run_ids
 from orchestrator.run.job import blank_result
