@@ -20,7 +20,7 @@ SUMMARY_LIMIT_BYTES = 1 << 20
 """Above it GitHub drops the whole summary."""
 ANNOTATION_LIMIT = 10
 """GitHub shows no more errors of one step."""
-_CUT_NOTICE = b"\nThe rest was cut to fit GitHub's limit; the worst results are first. `summary.md` has it all.\n"
+_CUT_NOTICE = b"\nThe rest was cut to fit; the worst results are first. `summary.md` has it all.\n"
 _LOG_TAIL_BYTES = {True: 8 << 10, False: 128 << 10}
 _ANNOTATION_CHARACTERS = 4000
 _ANNOTATED_TESTS = 10

@@ -14,11 +14,18 @@ PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *REPOSITORY
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/tutorial.md", "docs/matrix.md", "docs/from-docker-run.md", "docs/python-api.md"]
+    "page", ["docs/matrix.md", "docs/from-docker-run.md", "docs/python-api.md"]
 )
 def test_the_page_is_true(project, page):
     need("bash", "samebuild", "cmake", "make", "gcc")
     assert run_page(REPOSITORY / page, project.path)
+
+
+def test_the_tutorial_is_true(project):
+    need("bash", "samebuild", "g++", "nvcc")
+    shutil.copytree(REPOSITORY / "examples/saxpy", project.path, dirs_exist_ok=True)
+    project.commit()
+    assert run_page(REPOSITORY / "docs/tutorial.md", project.path)
 
 
 def test_the_generated_pages_are_current():
