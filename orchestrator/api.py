@@ -4,10 +4,11 @@ from orchestrator.artifacts.compare import compare_paths
 from orchestrator.artifacts.inspection import inspect_file
 from orchestrator.artifacts.verdicts import Verdict
 from orchestrator.errors import MatrixError, SamebuildError, UsageError
+from orchestrator.execute.observer import Observer
 from orchestrator.matrix.load import Matrix, load_matrix
+from orchestrator.plan.options import Options
 from orchestrator.results.record import EntryResult, Run, Status
 from orchestrator.results.runs import StoredRun, find_run
-from orchestrator.run.job import Observer, Options
 from orchestrator.run.schedule import ThisHost
 from orchestrator.workflows.recording import Session
 from orchestrator.workflows.running import run_matrix

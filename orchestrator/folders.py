@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 
-def cache_folder() -> Path:
-    """The current user's caches. Deleting it between runs loses only time."""
+def _given_cache_folder() -> Path:
     if moved := os.environ.get("SAMEBUILD_CACHE_DIR"):
         return Path(moved).absolute()
     import platformdirs
@@ -21,9 +20,17 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("samebuild")
 
 
+def cache_folder() -> Path:
+    """The current user's caches. Deleting it between runs loses only time.
+
+    The folder that the user names may hold files of theirs, so all of ours are in one folder inside it.
+    """
+    return _given_cache_folder() / "samebuild-cache-2"
+
+
 def cache_id() -> str:
     """Marks what an engine holds for this cache folder, apart from that of other users and hosts."""
-    return hashlib.sha256(os.fsencode(f"{os.uname().nodename}:{cache_folder()}")).hexdigest()[:12]
+    return hashlib.sha256(os.fsencode(f"{os.uname().nodename}:{_given_cache_folder()}")).hexdigest()[:12]
 
 
 @contextmanager

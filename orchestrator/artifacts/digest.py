@@ -16,19 +16,17 @@ class Digest:
     sha256: str
 
 
-class Hasher:
+class Md5:
     """md5 takes longer than sha256, reading and writing together, so for a large file it gets a thread of its own."""
 
     def __init__(self) -> None:
-        self._size_bytes = 0
+        self.size_bytes = 0
         self._md5 = hashlib.md5(usedforsecurity=False)
-        self._sha256 = hashlib.sha256()
         self._batch = bytearray()
         self._worker: Thread | None = None
 
     def update(self, chunk: bytes) -> None:
-        self._size_bytes += len(chunk)
-        self._sha256.update(chunk)
+        self.size_bytes += len(chunk)
         self._batch += chunk
         if len(self._batch) >= _BATCH_BYTES:
             self._catch_up()
@@ -40,16 +38,17 @@ class Hasher:
         if self._worker:
             self._worker.join()
 
-    def digest(self) -> Digest:
+    def hexdigest(self) -> str:
         self._catch_up()
         self._md5.update(self._batch)
         self._batch.clear()
-        return Digest(self._size_bytes, self._md5.hexdigest(), self._sha256.hexdigest())
+        return self._md5.hexdigest()
 
 
 def digest_file(path: Path) -> Digest:
-    hasher = Hasher()
+    md5, sha256 = Md5(), hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
-            hasher.update(chunk)
-    return hasher.digest()
+            md5.update(chunk)
+            sha256.update(chunk)
+    return Digest(md5.size_bytes, md5.hexdigest(), sha256.hexdigest())

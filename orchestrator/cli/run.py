@@ -52,7 +52,7 @@ def command(
     from orchestrator.cli.outcome import print_run
     from orchestrator.cli.sessions import open_session
     from orchestrator.matrix.load import load_matrix
-    from orchestrator.run.job import Options
+    from orchestrator.plan.options import Options
     from orchestrator.workflows.running import run_matrix
 
     stored = run_matrix(

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.cluster.offers import LastBuild, Offer
 from orchestrator.errors import NoDeviceError, UnavailableError
-from orchestrator.run.job import Job
+from orchestrator.plan.resolved import ResolvedEntry
 
 _NAMES_SHOWN = 3
 
@@ -53,7 +53,7 @@ class Chooser:
         self._homes = homes
         self._promised: Counter[tuple[str, str]] = Counter()
 
-    def choose(self, job: Job, offers: Mapping[str, Offer], builds: Mapping[str, LastBuild]) -> Choice:
+    def choose(self, job: ResolvedEntry, offers: Mapping[str, Offer], builds: Mapping[str, LastBuild]) -> Choice:
         """Raises UnavailableError if no host can build it, or if it is optional and none can test it."""
         entry = job.entry
         able = [host for host, offer in offers.items() if not offer.obstacle]

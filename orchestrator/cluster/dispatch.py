@@ -22,10 +22,12 @@ from orchestrator.cluster.scheduler import FIT_HOSTS
 from orchestrator.cluster.shipping import Shipping
 from orchestrator.cluster.worker import take_seat
 from orchestrator.errors import CancelledError, ClusterError, SamebuildError
+from orchestrator.execute.executor import check_secrets
+from orchestrator.execute.observer import Observer
+from orchestrator.execute.result import record_error
 from orchestrator.folders import write_atomically
+from orchestrator.plan.resolved import ResolvedEntry, blank_result
 from orchestrator.results.record import EntryResult, Phase, Status
-from orchestrator.run.job import Job, Observer, blank_result
-from orchestrator.run.runner import check_secrets, record_error
 from orchestrator.scratch import delete_tree
 
 _TRIES = 2
@@ -42,7 +44,7 @@ _STOP_SECONDS = 60
 class _Placed:
     """An entry, and all that is known of where it should go."""
 
-    job: Job
+    job: ResolvedEntry
     order: str
     cargo: list[Cargo]
     need: str
@@ -90,7 +92,7 @@ class Dispatch:
         self._tickets: dict[str, _Ticket] = {}
         self._numbers = itertools.count()
 
-    async def run(self, jobs: Sequence[Job]) -> None:
+    async def run(self, jobs: Sequence[ResolvedEntry]) -> None:
         """As `Placement.run`."""
         self._placed = await asyncio.to_thread(self._pack, jobs)
         listeners = []
@@ -128,11 +130,11 @@ class Dispatch:
             async with asyncio.timeout(_STOP_SECONDS):
                 await asyncio.gather(self._lab.ask_all("cancel"), *entries.values(), return_exceptions=True)
 
-    def _pack(self, jobs: Sequence[Job]) -> dict[str, _Placed]:
+    def _pack(self, jobs: Sequence[ResolvedEntry]) -> dict[str, _Placed]:
         packer, placed = Packer(), {}
         for job in jobs:
             try:
-                check_secrets(job.entry, job.secrets)
+                check_secrets(tuple(job.entry.secret_names), job.secrets)
                 placed[job.entry.name] = _Placed(job, *packer.pack(job), Need.of(job).to_json())
             except (SamebuildError, OSError) as error:
                 self._deliver(result_of_error(job, error))
@@ -301,7 +303,7 @@ class Dispatch:
         return result
 
 
-def result_of_error(job: Job, error: Exception) -> EntryResult:
+def result_of_error(job: ResolvedEntry, error: Exception) -> EntryResult:
     result = blank_result(job.entry)
     record_error(result, error, skippable=job.entry.optional and not job.options.strict)
     return result

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator.cluster.transfer import Piece
-from orchestrator.run.job import Observer
+from orchestrator.execute.observer import Observer
 
 MAX_OUTPUT_BYTES = 1 << 20
 _DELAY_SECONDS = 0.1

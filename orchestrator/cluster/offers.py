@@ -12,10 +12,10 @@ from orchestrator.devices.survey import Survey, survey
 from orchestrator.devices.vendor import Vendor
 from orchestrator.engines.seam import HOST_IMAGE
 from orchestrator.errors import SamebuildError
+from orchestrator.execute.capacity import Capacity
+from orchestrator.execute.host import Host, open_engine
 from orchestrator.folders import cache_folder, key_of, read_cached, write_cached
-from orchestrator.run.capacity import Capacity
-from orchestrator.run.host import Host, open_engine
-from orchestrator.run.job import Job
+from orchestrator.plan.resolved import ResolvedEntry
 
 _PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64", "loongarch64": "loong64"}
 
@@ -93,7 +93,7 @@ class LastBuild:
     seconds: float
 
 
-def build_key(job: Job) -> str:
+def build_key(job: ResolvedEntry) -> str:
     """The same wherever the project is checked out, as the caches are."""
     return key_of([job.entry.name, job.entry.image_name])[:32]
 
@@ -107,6 +107,6 @@ def last_build(key: str) -> LastBuild | None:
     return LastBuild(**record) if record else None
 
 
-def remember_build(job: Job, seconds: float) -> None:
+def remember_build(job: ResolvedEntry, seconds: float) -> None:
     with suppress(OSError):
         write_cached(_file(build_key(job)), LastBuild(job.source.record.digest, seconds))

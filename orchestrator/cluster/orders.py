@@ -16,8 +16,9 @@ from orchestrator.engines.seam import Recipe
 from orchestrator.errors import ClusterError
 from orchestrator.folders import cache_folder, key_of, write_atomically
 from orchestrator.matrix.entry import Entry, Gpu
+from orchestrator.plan.options import Options
+from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.results.record import Source
-from orchestrator.run.job import Job, Options
 from orchestrator.sources.snapshot import Snapshot, content_of
 from orchestrator.values import Settings
 
@@ -81,7 +82,7 @@ class Need(Message):
     arch: str | None
 
     @classmethod
-    def of(cls, job: Job) -> Self:
+    def of(cls, job: ResolvedEntry) -> Self:
         entry = job.entry
         leases = entry.device_count and entry.test and not job.options.build_only
         return cls(
@@ -136,7 +137,7 @@ class Packer:
     def __init__(self) -> None:
         self._cargo: dict[object, Cargo] = {}
 
-    def pack(self, job: Job) -> tuple[str, list[Cargo]]:
+    def pack(self, job: ResolvedEntry) -> tuple[str, list[Cargo]]:
         cargo = [self._source(each) for each in (job.source, *job.extra_sources.values())]
         recipe = self._recipe(job.image) if isinstance(job.image, Recipe) else None
         order = Order(
@@ -168,14 +169,14 @@ def _sent(snapshot: Snapshot) -> SentSource:
     return SentSource(record=snapshot.record, reads_entry_name=snapshot.reads_entry_name)
 
 
-def job_of(order: Order, *, sources: dict[str, Snapshot], recipes: dict[str, Recipe], folder: Path) -> Job:
+def job_of(order: Order, *, sources: dict[str, Snapshot], recipes: dict[str, Recipe], folder: Path) -> ResolvedEntry:
     """The job on a host that holds its cargo, by key, and whose own paths start from `folder`."""
 
     def snapshot(sent: SentSource) -> Snapshot:
         return replace(sources[sent.record.digest], record=sent.record, reads_entry_name=sent.reads_entry_name)
 
     image = order.entry.image
-    return Job(
+    return ResolvedEntry(
         entry=order.entry,
         vendor=order.vendor.arrived(folder),
         image=image if isinstance(image, str) else replace(recipes[order.recipe or ""], args=image.args),

@@ -12,8 +12,9 @@ from orchestrator.cluster.dispatch import Dispatch, result_of_error
 from orchestrator.cluster.folder import ClusterFolder
 from orchestrator.cluster.lab import open_lab
 from orchestrator.errors import ClusterError
+from orchestrator.execute.observer import Observer
+from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.results.record import EntryResult
-from orchestrator.run.job import Job, Observer
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Cluster:
 
     def run(
         self,
-        jobs: Sequence[Job],
+        jobs: Sequence[ResolvedEntry],
         run_folder: Path,
         *,
         deliver: Callable[[EntryResult], None],

@@ -6,9 +6,9 @@ import stat
 from pathlib import Path
 
 from orchestrator.artifacts.digest import digest_file
-from orchestrator.artifacts.store import Store
 from orchestrator.cluster.transfer import below
 from orchestrator.engines.seam import Recipe
+from orchestrator.store.blobs import Blobs
 from orchestrator.values import Settings
 
 _CONTEXT, _LONE_DOCKERFILE = "context", "Dockerfile"
@@ -41,7 +41,7 @@ def pack_recipe(recipe: Recipe) -> tuple[PackedRecipe, dict[str, Path]]:
     return PackedRecipe(dockerfile=dockerfile, files=files), contents
 
 
-def unpack_recipe(packed: PackedRecipe, store: Store, folder: Path) -> Recipe:
+def unpack_recipe(packed: PackedRecipe, store: Blobs, folder: Path) -> Recipe:
     """`store` must hold the contents."""
     (folder / _CONTEXT).mkdir(parents=True)
     # Children come before their folder, whose mode may forbid writing; links last, so that nothing goes through one.

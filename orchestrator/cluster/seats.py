@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from distributed import secede
 
+from orchestrator.execute.capacity import Capacity, Claim
 from orchestrator.matrix.entry import Entry
-from orchestrator.run.capacity import Capacity, Claim
 
 _thread = threading.local()
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrator.artifacts.store import Store
 from orchestrator.cluster.lab import Lab, Peer
 from orchestrator.cluster.mailbox import Finished
 from orchestrator.cluster.orders import Cargo
@@ -14,8 +13,8 @@ from orchestrator.errors import ClusterError, UsageError
 from orchestrator.folders import link_or_copy
 from orchestrator.results.record import EntryResult
 from orchestrator.results.runs import from_json
-from orchestrator.run.host import artifact_store
 from orchestrator.scratch import delete_tree
+from orchestrator.store.blobs import Blobs, artifact_blobs
 
 _TRANSFERS = 8
 """Batches on their way at once, in each direction. This bounds the memory of the client and of the scheduler."""
@@ -24,7 +23,7 @@ _TRANSFERS = 8
 class Shipping:
     def __init__(self, lab: Lab, run_folder: Path) -> None:
         self._lab, self._run_folder = lab, run_folder
-        self._artifacts = artifact_store(run_folder.parent)
+        self._artifacts = artifact_blobs(run_folder.parent)
         self._delivered: set[tuple[str, str]] = set()
         self._sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._outward, self._inward = asyncio.Semaphore(_TRANSFERS), asyncio.Semaphore(_TRANSFERS)
@@ -56,7 +55,7 @@ class Shipping:
         result = checked_result(finished.result, files, blank)
         artifacts = {artifact.sha256 for artifact in result.artifacts}
         # Logs and reports do not belong in the store of artifacts, so they pass through one of their own.
-        others = Store(self._run_folder / result.folder / ".arriving")
+        others = Blobs(self._run_folder / result.folder / ".arriving")
         stores = {sha256: self._artifacts if sha256 in artifacts else others for sha256 in files.values()}
         receiver = Receiver(lambda sha256: stores.get(sha256, others))
 

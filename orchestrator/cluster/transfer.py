@@ -1,13 +1,12 @@
 """Files between two hosts, in batches of bounded size. Each is named by its sha256, and checked against it."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.artifacts.store import Arrival, Store
 from orchestrator.errors import ClusterError
+from orchestrator.store.blobs import Arrival, Blobs
 
 BATCH_BYTES = 4 << 20
 _OVERHEAD_BYTES = 1024
@@ -41,11 +40,10 @@ def batches(files: Mapping[str, Path], *, size_bytes: int = BATCH_BYTES) -> Iter
 class Receiver:
     """Takes one sender's batches, in order, each file into the store for its sha256."""
 
-    def __init__(self, store_of: Callable[[str], Store]) -> None:
+    def __init__(self, store_of: Callable[[str], Blobs]) -> None:
         self._store_of = store_of
         self._open = ExitStack()
         self._arrival: Arrival | None = None
-        self._digest = hashlib.sha256()
 
     def take(self, batch: list[Piece]) -> None:
         """Raises ClusterError for a file that is not what its name says, and does not keep it."""
@@ -59,13 +57,10 @@ class Receiver:
     def _take(self, piece: Piece) -> None:
         if self._arrival is None:
             self._arrival = self._open.enter_context(self._store_of(piece.sha256).arrival())
-            self._digest = hashlib.sha256()
         self._arrival.write(piece.content)
-        self._digest.update(piece.content)
         if piece.last:
-            if self._digest.hexdigest() != piece.sha256:
+            if self._arrival.keep(only=piece.sha256) != piece.sha256:
                 raise ClusterError(f"a file arrived damaged, or changed while it was sent ({piece.sha256[:12]})")
-            self._arrival.keep(piece.sha256)
             self.close()
 
     def close(self) -> None:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.artifacts.digest import digest_file
-from orchestrator.artifacts.store import Store
 from orchestrator.cluster.mailbox import Finished, Mailbox, News
 from orchestrator.cluster.offers import LastBuild, Offer, last_build, make_offer, remember_build
 from orchestrator.cluster.orders import Need, Order, job_of, source_contents
@@ -20,15 +19,18 @@ from orchestrator.cluster.recipes import PackedRecipe, unpack_recipe
 from orchestrator.cluster.seats import Seats, give_up_seat
 from orchestrator.cluster.transfer import Piece, Receiver, batches
 from orchestrator.engines.seam import Recipe
+from orchestrator.execute.host import Host
+from orchestrator.execute.result import record_error
 from orchestrator.folders import cache_folder
+from orchestrator.plan.planning import plan_entry
+from orchestrator.plan.resolved import ResolvedEntry, blank_result
 from orchestrator.results.record import EntryResult, Source, Status
 from orchestrator.results.runs import to_json
-from orchestrator.run.host import Host
-from orchestrator.run.job import Job, blank_result
-from orchestrator.run.runner import record_error, run_entry
-from orchestrator.run.states import size_cap_bytes
+from orchestrator.run.runner import run_entry
 from orchestrator.scratch import delete_tree, scratch_folder
-from orchestrator.sources.snapshot import Snapshot, read_manifest, source_store, write_manifest
+from orchestrator.sources.snapshot import Contents, Snapshot
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.eviction import size_cap_bytes
 
 _RECENT_SECONDS = 3600
 _ENCLOSED_BYTES = 64 << 10
@@ -36,7 +38,7 @@ _ENCLOSED_BYTES = 64 << 10
 
 @dataclass
 class _Ticket:
-    job: Future[Job] = field(default_factory=Future)
+    job: Future[ResolvedEntry] = field(default_factory=Future)
     files: dict[str, Path] = field(default_factory=dict)
     sending: Iterator[list[Piece]] | None = None
 
@@ -49,10 +51,11 @@ class Visit:
         self.mailbox = Mailbox()
         self._cleanup = ExitStack()
         self._host = self._cleanup.enter_context(
-            Host(cache_folder() / "worker", cancel=threading.Event(), observer=self.mailbox, capacity=seats)
+            Host(cache_folder() / "worker", cancel=threading.Event(), observer=self.mailbox, capacity=seats, name=name)
         )
         self._scratch = self._cleanup.enter_context(scratch_folder())
-        self._store = source_store()
+        self._contents = Contents("received")
+        self._store = self._contents.blobs
         self._receiver = Receiver(lambda _: self._store)
         self._sources: dict[str, Snapshot] = {}
         self._packed: dict[str, PackedRecipe] = {}
@@ -74,9 +77,10 @@ class Visit:
         """The contents of some cargo that must be sent; or None, if its listing must be sent first."""
         self._receiver.close()
         if kind == "source":
-            if (files := json.loads(listing) if listing else read_manifest(key)) is None:
+            if not listing:
                 return None
-            self._sources[key] = Snapshot(Source(digest=write_manifest(files)), files, store=self._store)
+            files = json.loads(listing)
+            self._sources[key] = Snapshot(Source(digest=key), files, self._contents)
             contents = source_contents(files)
         elif listing:
             self._packed[key] = packed = PackedRecipe.model_validate(json.loads(listing))
@@ -127,16 +131,16 @@ class Visit:
                 self._serving -= 1
                 self._changed.notify_all()
 
-    def _await_job(self, ticket: str) -> Job:
+    def _await_job(self, ticket: str) -> ResolvedEntry:
         while not self.mailbox.neglected:
             with suppress(TimeoutError):
                 return self._tickets[ticket].job.result(timeout=1)
         give_up_seat()  # or one suspended client would block the whole cluster
         return self._tickets[ticket].job.result()
 
-    def _run(self, job: Job, run_folder: Path) -> EntryResult:
+    def _run(self, job: ResolvedEntry, run_folder: Path) -> EntryResult:
         def waits_for_devices() -> bool:
-            return bool(job.entry.device_count) and self._host.image(job).future.done()
+            return bool(job.entry.device_count) and self._host.image(plan_entry(job).building[0]).future.done()
 
         with self._seats.seat(job.entry, waits_for_devices) as claim:
             result = run_entry(job, self._host, claim, run_folder)
@@ -194,17 +198,18 @@ class Visit:
                 self.cancel()
             self._changed.wait_for(lambda: not self._serving)
         self._receiver.close()
+        self._contents.settle()
         self._cleanup.close()
         _trim(self._host.artifacts, size_cap_bytes() // 3)
 
 
-def _unstarted(job: Job) -> EntryResult:
+def _unstarted(job: ResolvedEntry) -> EntryResult:
     result = blank_result(job.entry)
     result.reason = "interrupted"
     return result
 
 
-def _trim(store: Store, max_bytes: int) -> None:
+def _trim(store: Blobs, max_bytes: int) -> None:
     """Artifacts are kept so that a reused build needs no container. Linking one into a run renews its ctime."""
     with suppress(OSError):
         total_bytes = 0

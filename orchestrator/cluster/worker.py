@@ -23,8 +23,8 @@ from orchestrator.cluster.seats import Seats
 from orchestrator.cluster.visit import Visit
 from orchestrator.devices.vendor import make_vendor, vendor_names
 from orchestrator.errors import ClusterError
+from orchestrator.execute.result import record_error
 from orchestrator.results.record import EntryResult
-from orchestrator.run.runner import record_error
 from orchestrator.scratch import scratch_folder
 
 _WATCH_SECONDS = 0.5

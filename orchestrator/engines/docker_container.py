@@ -7,10 +7,8 @@ import socket
 import struct
 import subprocess
 import sys
-import tarfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,15 +16,16 @@ from typing import Any
 
 import docker
 
-from orchestrator.engines import unclaimed
+from orchestrator.engines import image_volumes
 from orchestrator.engines.docker_api import Client, calling
-from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, File
+from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Saved
 from orchestrator.engines.shell import Shell
 from orchestrator.errors import CancelledError, EngineError, UnavailableError
+from orchestrator.store.blobs import BLOCK_BYTES
 
 OWNER_LABEL = "samebuild.owner"
 SAVED_REPOSITORY = "samebuild-saved"
-TEMPORARY_REPOSITORY = "samebuild-temporary"
+_OWN_PROCESS_SECONDS = 2
 _CHUNK_BYTES = 1 << 20
 _FRAME = struct.Struct(">4xI")
 _MEMORY_KILLS = """cd /sys/fs/cgroup; for file in memory.events memory/memory.oom_control; do
@@ -34,6 +33,7 @@ _MEMORY_KILLS = """cd /sys/fs/cgroup; for file in memory.events memory/memory.oo
 # /dev/zero is made when the container starts, so what is newer than it is the container's work.
 _HAND_BACK = """kill -9 -1; for top; do
 find "$top" -xdev -user 0 -cnewer /dev/zero -exec chown -h "$(stat -c %u:%g "$top")" {} +; done"""
+_COUNT_NEW_FILES = 'find /src /matrix /tmp "$HOME" -xdev -cnewer /dev/zero 2>/dev/null | wc -l'
 _START_HINTS = {
     "exec format error": "The image is for another processor; choose another, or install qemu-user-static.",
     "/bin/sh": "The image needs a /bin/sh.",
@@ -133,14 +133,15 @@ class DockerContainer:
         name: str,
         config: dict[str, Any],
         endpoint: str,
-        temporary_images: list[str],
         *,
-        engine_name: str,
+        volumes: Iterable[str],
         spec: ContainerSpec,
         cancel: threading.Event,
     ) -> None:
         self._api, self._name, self._endpoint, self._cancel = api, name, endpoint, cancel
-        self._engine_name, self._temporary_images = engine_name, temporary_images
+        self._volumes = list(volumes)
+        self._mounted = [mount.target for mount in (*spec.mounts, *spec.exposure.mounts)]
+        self.writable = ["/", *self._volumes]
         self._users_volumes: list[str] = []
         self._attachment: _Attachment | None = None
         self._pid: int | None = None
@@ -152,6 +153,7 @@ class DockerContainer:
                 api.start(name)
             self.shell = _Shell(self._attachment, cancel=cancel, before_exit=self._hand_back_volumes)
             self._settle(spec)
+            self._carry_volumes(image_volumes.RESTORE)
             if endpoint.startswith("unix://"):
                 self._users_volumes = [
                     m.target for m in spec.mounts if not m.read_only and Path(m.source).stat().st_uid
@@ -170,9 +172,14 @@ class DockerContainer:
             return
         self._run_as_root(f"{script}; chmod 1777 {CCACHE_PATH}")
 
-    def _run_as_root(self, script: str) -> None:
+    def _run_as_root(self, script: str) -> bool:
+        """Whether it succeeded."""
         with calling("prepare the container"):
-            self._api.exec_start(self._api.exec_create(self._name, ["/bin/sh", "-c", script], user="0")["Id"])
+            process = self._api.exec_create(self._name, ["/bin/sh", "-c", script], user="0")["Id"]
+            self._api.exec_start(process)
+            while (outcome := self._api.exec_inspect(process))["Running"]:
+                time.sleep(0.005)
+        return bool(outcome["ExitCode"] == 0)
 
     def _hand_back_volumes(self) -> None:
         """What root wrote into a user's writable volume goes to the volume's owner."""
@@ -187,44 +194,53 @@ class DockerContainer:
                 self._pid = self._api.inspect_container(self._name)["State"]["Pid"]
         return self._pid
 
-    def copy_in(self, files: Iterable[File], *, mtime: int) -> None:
+    def open_root(self) -> int | None:
+        if not (pid := self.host_pid()):
+            return None
+        try:
+            return os.open(f"/proc/{pid}/root", os.O_PATH)
+        except PermissionError:
+            return self._open_root_as_ourselves()
+        except OSError:
+            return None
+
+    def _open_root_as_ourselves(self) -> int | None:
+        """The kernel shows a process's root to its own user, so a process of ours is started inside for a moment."""
+        with calling("prepare the container"):
+            user = f"{os.getuid()}:{os.getgid()}"
+            command = ["/bin/sh", "-c", "kill -STOP $$"]
+            process = self._api.exec_create(self._name, command, user=user, workdir="/")["Id"]
+            self._api.exec_start(process, detach=True)
+            deadline = time.monotonic() + _OWN_PROCESS_SECONDS
+            while time.monotonic() < deadline and not self._cancel.is_set():
+                with suppress(OSError):  # it is the runtime's until it has changed its user
+                    return os.open(f"/proc/{self._api.exec_inspect(process)['Pid']}/root", os.O_PATH)
+                time.sleep(0.005)
+        return None
+
+    def unpack(self, tar: Iterable[bytes]) -> None:
+        def chunks() -> Iterator[bytes]:
+            for chunk in tar:
+                if self._cancel.is_set():
+                    raise CancelledError("interrupted")
+                yield chunk
+
         with calling("copy files into the container"):
-            self._api.put_archive(self._name, "/", self._archive(files, mtime))
+            self._api.put_archive(self._name, "/", chunks())
 
-    def _archive(self, files: Iterable[File], mtime: int) -> Iterator[bytes]:
-        """A tar stream, in large pieces. `tarfile` can only push one, and the SDK wants to pull."""
-        pending = bytearray()
-        for file in files:
-            info = tarfile.TarInfo(file.path.lstrip("/"))
-            info.mode, info.mtime, info.uid, info.gid = file.mode, mtime, self.shell.uid, self.shell.gid
-            if file.content:
-                info.size = file.content.stat().st_size
-            elif file.link is not None:
-                info.type, info.linkname = tarfile.SYMTYPE, file.link
-            else:
-                info.type = tarfile.DIRTYPE
-            pending += info.tobuf(tarfile.GNU_FORMAT)
-            if file.content:
-                with file.content.open("rb") as content:
-                    while chunk := content.read(_CHUNK_BYTES):
-                        pending += chunk
-                        if len(pending) >= _CHUNK_BYTES:
-                            yield bytes(pending)
-                            pending.clear()
-                        if self._cancel.is_set():
-                            raise CancelledError("interrupted")
-                pending += bytes(-info.size % tarfile.BLOCKSIZE)
-        yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
-
-    def save(self, *, temporary: bool) -> str:
-        repository, tag = TEMPORARY_REPOSITORY if temporary else SAVED_REPOSITORY, uuid.uuid4().hex
-        if temporary:
-            self._temporary_images.append(f"{repository}:{tag}")
-        else:
-            unclaimed.announce(self._engine_name, f"{repository}:{tag}")
+    def save(self, item: Path) -> Saved:
+        self._carry_volumes(image_volumes.SAVE)
+        new_files = self.shell.capture(_COUNT_NEW_FILES)[1].split()
+        image = f"{SAVED_REPOSITORY}:{item.name}"
         with calling("save the container's files"):
-            self._api.commit(self._name, repository, tag, pause=False)  # only the idle shell is running
-        return f"{repository}:{tag}"
+            self._api.commit(self._name, SAVED_REPOSITORY, item.name, pause=False)  # only the idle shell is running
+            size_bytes = int(self._api.history(image)[0]["Size"])
+        # The daemon counts bytes, where the disk gives each file whole blocks.
+        return Saved(image, size_bytes + BLOCK_BYTES * sum(int(n) for n in new_files if n.isdigit()), in_daemon=True)
+
+    def _carry_volumes(self, action: str) -> None:
+        if self._volumes and not self._run_as_root(image_volumes.script(action, self._volumes, mounted=self._mounted)):
+            raise EngineError(f"cannot copy the files of the image's VOLUME {self._volumes[0]}; that needs cp and rm")
 
     def memory_kills(self) -> int:
         return sum(int(word) for word in self.shell.capture(_MEMORY_KILLS)[1].split() if word.isdigit())

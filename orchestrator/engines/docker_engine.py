@@ -5,20 +5,23 @@ import re
 import threading
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import docker
-
-from orchestrator.engines import unclaimed
 from orchestrator.engines.docker_api import calling, connect
-from orchestrator.engines.docker_container import OWNER_LABEL, TEMPORARY_REPOSITORY, DockerContainer, remove_container
-from orchestrator.engines.docker_holdings import CACHE_LABEL, ccache_volume, claim, holdings, note_use
+from orchestrator.engines.docker_container import OWNER_LABEL, DockerContainer, remove_container
 from orchestrator.engines.docker_images import ImageResolver, find_image
-from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Holding, Image, Recipe, Traits
+from orchestrator.engines.docker_resources import (
+    CACHE_LABEL,
+    ccache_volume,
+    claim,
+    note_use,
+    orphaned_images,
+    remove_image,
+    resources,
+)
+from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Image, Recipe, Resource, Traits
 from orchestrator.engines.shell import COMMAND
-from orchestrator.errors import EngineError
 from orchestrator.folders import cache_id
 from orchestrator.owners import current_owner, is_gone
 
@@ -31,7 +34,6 @@ class DockerEngine:
         podman = any("Podman" in component["Name"] for component in version.get("Components", []))
         self.name = "podman" if podman else "docker"
         self._version: str = version["Version"]
-        self._temporary: list[str] = []
         self._labels = {OWNER_LABEL: current_owner(), CACHE_LABEL: cache_id()}
 
     @cached_property
@@ -76,10 +78,10 @@ class DockerEngine:
         self._await_daemon(cancel)
         # Named here, so that it can be removed even if the answer to `create` is lost.
         name = f"samebuild-{re.sub(r'[^A-Za-z0-9_.-]+', '-', spec.label)[:60]}-{uuid.uuid4().hex[:10]}"
+        with calling("look up the image"):
+            volumes = self.api.inspect_image(spec.image)["Config"].get("Volumes") or ()
         config = self._configure(spec)
-        return DockerContainer(
-            self.api, name, config, self._endpoint, self._temporary, engine_name=self.name, spec=spec, cancel=cancel
-        )
+        return DockerContainer(self.api, name, config, self._endpoint, volumes=volumes, spec=spec, cancel=cancel)
 
     def _configure(self, spec: ContainerSpec) -> dict[str, Any]:
         """The request is written out, because the SDK's helpers would add the proxies of ~/.docker/config.json."""
@@ -129,38 +131,23 @@ class DockerEngine:
             "HostConfig": {key: value for key, value in host.items() if value or value is False},
         }
 
-    def saved_size(self, image: str) -> int | None:
-        with calling(f"look up {image}"):
-            try:
-                return int(self.api.history(image)[0]["Size"])
-            except docker.errors.APIError:
-                return None
+    def holds(self, image: str) -> bool:
+        return self.has_image(image)
 
     def discard(self, image: str) -> bool:
-        try:
-            with calling(f"remove {image}"), suppress(docker.errors.NotFound):
-                self.api.remove_image(image)
-        except EngineError:
-            return False
-        return True
+        return remove_image(self.api, image)
 
-    def holdings(self) -> list[Holding]:
-        return holdings(self.api)
+    def resources(self) -> list[Resource]:
+        return resources(self.api)
 
     def sweep(self) -> None:
-        with calling("list containers and images"):
+        with calling("list containers"):
             containers = self.api.containers(all=True, filters={"label": OWNER_LABEL, "name": "samebuild-"})
-            images = self.api.images(filters={"reference": TEMPORARY_REPOSITORY})
         for container in containers:
             if is_gone(container["Labels"][OWNER_LABEL]):
                 remove_container(self.api, container["Id"])
-        for image in images:
-            if is_gone((image["Labels"] or {}).get(OWNER_LABEL, "")):
-                for tag in image["RepoTags"] or ():
-                    self.discard(tag)
-        unclaimed.sweep(self)
+        for image in orphaned_images(self.api):
+            image.remove()
 
     def close(self) -> None:
-        for image in reversed(self._temporary):
-            self.discard(image)
         self.api.close()

@@ -24,7 +24,7 @@ from docker.api.build import process_dockerfile
 from docker.utils.build import exclude_paths, tar
 
 from orchestrator.engines.docker_api import calling, explain
-from orchestrator.engines.docker_holdings import BUILT_REPOSITORY
+from orchestrator.engines.docker_resources import BUILT_REPOSITORY
 from orchestrator.engines.seam import Image, Recipe
 from orchestrator.errors import CancelledError, EngineError, UnavailableError
 

@@ -1,6 +1,7 @@
 """The engine for `image: host`: this machine's files, read-only, in private namespaces. No daemon and no root.
 
-A container's writable folders live in one folder of the cache, and a saved image is a copy of that folder.
+A container's writable folders live in one folder, which saving moves into the store as a layer. A container that starts
+from it has the layers below a new one, through the kernel's overlay; where that is refused, it gets a copy.
 """
 
 import fcntl
@@ -15,27 +16,30 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from orchestrator.engines import host_stamp, unclaimed
+from orchestrator.engines import host_stamp
 from orchestrator.engines.seam import (
     CCACHE_PATH,
     HOST_IMAGE,
     ContainerSpec,
-    File,
-    Holding,
-    HoldingKind,
     Image,
     Recipe,
+    Resource,
+    ResourceKind,
+    Saved,
     Traits,
 )
 from orchestrator.engines.shell import COMMAND, Shell
 from orchestrator.errors import EngineError, UnavailableError
-from orchestrator.folders import cache_folder
+from orchestrator.folders import cache_folder, read_cached, write_cached
 from orchestrator.scratch import delete_tree, new_scratch_folder, scratch_root, sweep
+from orchestrator.store.items import disk_bytes
 
 HOME = "/matrix-home"
 _TEMPORARY = ("/tmp", "/var/tmp")
+_LAYERS = "layers"
 _CHUNK_BYTES = 1 << 20
 _UNSHARE = ("unshare", "--user", "--map-root-user")
 _SANDBOX = str(Path(__file__).with_name("sandbox.py"))
@@ -55,23 +59,26 @@ def _copy(source: Path, target: Path) -> None:
         raise EngineError(done.stderr.partition("\n")[0] or f"cp ended with {done.returncode}")
 
 
-def _contents(folder: Path) -> tuple[str, int]:
-    """A stamp that any change to the folder alters, and its size in bytes."""
-    rows = [(path, os.lstat(path)) for path in host_stamp.walk(str(folder))]
-    return host_stamp.stamp_stats(rows), sum(info.st_size for _, info in rows)
+def _stamp(layer: str) -> str:
+    """Any change to a file of the layer alters it."""
+    return host_stamp.stamp_stats((path, os.lstat(path)) for path in host_stamp.walk(layer))
 
 
-def _holding(kind: HoldingKind, folder: Path) -> Holding:
-    def remove() -> bool:
-        delete_tree(folder)
-        return not folder.exists()
+def _layers(image: str) -> list[str]:
+    """The newest first. The host itself has none."""
+    return [] if image.startswith(f"{HOST_IMAGE}:") else (read_cached(Path(image, _LAYERS)) or {"layers": []})["layers"]
 
-    size_bytes, used_at = 0, 0.0
-    for path in (str(folder), *host_stamp.walk(str(folder))):
-        with suppress(OSError):  # a run may be at work in it
-            info = os.lstat(path)
-            size_bytes, used_at = size_bytes + info.st_size, max(used_at, info.st_mtime)
-    return Holding(kind, str(folder), size_bytes, used_at, remove)
+
+def _inside(private: str) -> str:
+    return os.path.realpath(private) if private in _TEMPORARY else private
+
+
+def _keeps_attributes(folder: Path) -> bool:
+    """An overlay mounts without them, and then fails to replace a folder."""
+    with suppress(OSError):
+        os.setxattr(folder, "user.samebuild", b"")
+        return True
+    return False
 
 
 class EmbeddedEngine:
@@ -79,9 +86,11 @@ class EmbeddedEngine:
     traits = Traits(name, "this machine's toolchain, in private namespaces")
 
     def __init__(self) -> None:
-        if not shutil.which("unshare"):
-            raise UnavailableError("`image: host` needs `unshare`; install util-linux")
+        if not all(map(shutil.which, ("unshare", "nsenter", "tar"))):
+            raise UnavailableError("`image: host` needs `unshare`, `nsenter` and `tar`; install util-linux and tar")
         self._cache = cache_folder().resolve()
+        self._overlays = True
+        self._stamp_once = cache(_stamp)
         self._shims: dict[Path, str] = {}
         self._shims_lock = threading.Lock()
         self._scratch = new_scratch_folder()
@@ -96,26 +105,41 @@ class EmbeddedEngine:
         return reference == HOST_IMAGE
 
     def start(self, spec: ContainerSpec, *, cancel: threading.Event) -> "EmbeddedContainer":
+        layers = _layers(spec.image)
+        if layers and self._overlays and _keeps_attributes(self._scratch):
+            try:
+                return self._start(spec, cancel, below=layers)
+            except EngineError as error:
+                if "mounting overlay" not in str(error) or len(layers) > 1:
+                    raise
+                self._overlays = False
+        return self._start(spec, cancel, below=[], copy_of=layers)
+
+    def _start(
+        self, spec: ContainerSpec, cancel: threading.Event, *, below: list[str], copy_of: Iterable[str] = ()
+    ) -> "EmbeddedContainer":
         folder = self._scratch / uuid.uuid4().hex[:12]
-        for name in ("root", "empty"):
+        for name in ("root", "empty", "work", "merged"):
             (folder / name).mkdir(parents=True)
+        private = [*spec.folders, HOME, *_TEMPORARY]
         try:
-            if not spec.image.startswith(f"{HOST_IMAGE}:"):
-                _copy(Path(spec.image, "files"), folder / "files")
-            (folder / "plan").write_bytes(marshal.dumps(self._plan(spec, folder)))
-            return EmbeddedContainer(spec, folder, self._cache / "saved", cancel)
+            for layer in copy_of:
+                _copy(Path(layer), folder / "files")
+            (folder / "files").mkdir(exist_ok=True)
+            for path in () if below else private:
+                Path(f"{folder}/files{path}").mkdir(parents=True, exist_ok=True)
+            for number, layer in enumerate(below):  # a mount option cannot spell every path
+                (folder / str(number)).symlink_to(layer)
+            (folder / "plan").write_bytes(marshal.dumps(self._plan(spec, folder, private, len(below))))
+            return EmbeddedContainer(spec, folder, private, below, cancel)
         except BaseException:
             delete_tree(folder)
             raise
 
-    def _plan(self, spec: ContainerSpec, folder: Path) -> dict[str, object]:
+    def _plan(self, spec: ContainerSpec, folder: Path, private: list[str], layers: int) -> dict[str, object]:
         """What `sandbox.py` is to set up."""
-        private = [*spec.folders, HOME, *_TEMPORARY]
-        for path in private:
-            Path(f"{folder}/files{path}").mkdir(parents=True, exist_ok=True)
-        binds = [
-            (f"{folder}/files{path}", os.path.realpath(path) if path in _TEMPORARY else path, False) for path in private
-        ]
+        files = folder / ("merged" if layers else "files")
+        binds = [(f"{files}{path}", _inside(path), False) for path in private]
 
         # A toolchain on PATH must not vanish just because it lies in a folder that is replaced here.
         replaced = tuple(f"{path}/" for path in (*_TEMPORARY, "/run"))
@@ -134,9 +158,10 @@ class EmbeddedEngine:
             (folder / "hosts").write_bytes(hosts.read_bytes() + f"\n127.0.0.1 localhost {spec.hostname}\n".encode())
             binds.append((f"{folder}/hosts", str(hosts), True))
         if not str(self._cache).startswith(replaced):  # it holds the files of other entries
-            binds.append((f"{folder}/empty", str(scratch_root()), True))
+            binds.append((f"{folder}/empty", str(self._cache), True))
         if spec.ccache:
             (self._cache / "ccache").mkdir(exist_ok=True)
+            os.utime(self._cache / "ccache")
             binds.append((str(self._cache / "ccache"), CCACHE_PATH, False))
         binds += [
             (mount.source, os.path.realpath(mount.target), mount.read_only)
@@ -146,8 +171,8 @@ class EmbeddedEngine:
 
         hidden = ["/proc", "/dev", "/run", "/tmp", *spec.folders, HOME]
         return {
-            "root": f"{folder}/root",
-            "pid_file": f"{folder}/pid",
+            "folder": str(folder),
+            "layers": layers,
             "hidden": hidden,
             "binds": binds,
             "hostname": spec.hostname,
@@ -165,25 +190,27 @@ class EmbeddedEngine:
                 self._shims[programs] = str(shutil.copytree(programs, copy, symlinks=True))
             return self._shims[programs]
 
-    def saved_size(self, image: str) -> int | None:
+    def holds(self, image: str) -> bool:
+        saved = read_cached(Path(image, _LAYERS))
         try:
-            stamp, size_bytes = _contents(Path(image, "files"))
-            return size_bytes if stamp == Path(image, "stamp").read_text(errors="replace") else None
+            return bool(saved) and list(map(self._stamp_once, saved["layers"])) == saved["stamps"]
         except OSError:
-            return None
+            return False
 
     def discard(self, image: str) -> bool:
-        if Path(image).resolve().is_relative_to(self._cache):
-            delete_tree(Path(image))
-        return not Path(image).exists()
+        return True  # its files are those of its item
 
-    def holdings(self) -> list[Holding]:
-        saved = [_holding(HoldingKind.SAVED, folder) for folder in self._cache.glob(f"saved/{'[0-9a-f]' * 32}")]
-        return saved + [_holding(HoldingKind.CCACHE, folder) for folder in self._cache.glob("ccache/")]
+    def resources(self) -> list[Resource]:
+        def remove() -> bool:
+            delete_tree(folder)
+            return not folder.exists()
+
+        if not (folder := self._cache / "ccache").exists():
+            return []
+        return [Resource(ResourceKind.CCACHE, str(folder), disk_bytes(folder), folder.stat().st_mtime, remove)]
 
     def sweep(self) -> None:
         sweep(scratch_root())
-        unclaimed.sweep(self)
 
     def close(self) -> None:
         delete_tree(self._scratch)
@@ -210,8 +237,11 @@ class _Pipes:
 
 
 class EmbeddedContainer:
-    def __init__(self, spec: ContainerSpec, folder: Path, saved: Path, cancel: threading.Event) -> None:
-        self._folder, self._saved, self._network = folder, saved, spec.network
+    def __init__(
+        self, spec: ContainerSpec, folder: Path, private: list[str], below: list[str], cancel: threading.Event
+    ) -> None:
+        self._folder, self._below, self._network = folder, below, spec.network
+        self.writable = list(dict.fromkeys(map(_inside, private)))
         self._removed = threading.Event()
         self._memory_kills = 0
         self._pid: int | None = None
@@ -255,51 +285,48 @@ class EmbeddedContainer:
     def memory_kills(self) -> int:
         return self._memory_kills
 
-    def copy_in(self, files: Iterable[File], *, mtime: int) -> None:
-        root = str((self._folder / "files").resolve())
-        folders: dict[Path, None] = {}
-        for file in files:
-            target = Path(root + file.path)
-            if target.parent not in folders:
-                # An earlier phase may have left a link here, which would lead to the host's files.
-                if not target.parent.resolve().is_relative_to(root):
-                    raise EngineError(f"cannot copy in {file.path}: its folder has become a link")
-                folders[target.parent] = None
-            if file.content or file.link is not None or target.is_symlink():
-                target.unlink(missing_ok=True)
-            if file.link is not None:
-                target.symlink_to(file.link)
-            elif file.content:
-                shutil.copyfile(file.content, target)
-            else:
-                target.mkdir(exist_ok=True)
-                folders[target] = None
-            if file.link is None:
-                target.chmod(file.mode)
-            os.utime(target, (mtime, mtime), follow_symlinks=False)
-        for folder in folders:
-            os.utime(folder, (mtime, mtime))
+    def open_root(self) -> int | None:
+        with suppress(OSError):
+            return os.open(f"/proc/{self._pid}/root", os.O_PATH)
+        return None
 
-    def save(self, *, temporary: bool) -> str:
-        image = self._folder.with_name(uuid.uuid4().hex)
-        image.mkdir()
-        _copy(self._folder / "files", image / "files")
-        if not temporary:
-            self._saved.mkdir(mode=0o700, exist_ok=True)
-            unclaimed.announce(EmbeddedEngine.name, str(self._saved / image.name))
-            image = image.rename(self._saved / image.name)
-            (image / "stamp").write_text(_contents(image / "files")[0])
-        return str(image)
+    def _entering(self) -> list[str]:
+        namespaces = ["--user", "--mount", "--pid", "--uts", "--ipc", *([] if self._network else ["--net"])]
+        return ["nsenter", f"--target={self._pid}", *namespaces, "--preserve-credentials"]
+
+    def unpack(self, tar: Iterable[bytes]) -> None:
+        """Inside, where a link that an earlier step left can lead to none of the host's files."""
+        command = [*self._entering(), "tar", "-x", "--no-same-owner", "--same-permissions", "-C", "/", "-f", "-"]
+        with (self._folder / "tar.log").open("w+", errors="replace") as log:
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=log, env={"PATH": ":".join(os.get_exec_path())}, process_group=0
+            )
+            assert process.stdin
+            try:
+                with suppress(BrokenPipeError), process.stdin:
+                    process.stdin.writelines(tar)
+            finally:
+                process.wait()
+            log.seek(0)
+            if process.returncode:
+                raise EngineError(f"cannot copy files into the container: {log.readline().strip()}")
+
+    def save(self, item: Path) -> Saved:
+        self._end()
+        layer = str((self._folder / "files").rename(item / "files"))
+        below = read_cached(Path(self._below[0]).with_name(_LAYERS))["stamps"] if self._below else []
+        write_cached(item / _LAYERS, {"layers": [layer, *self._below], "stamps": [_stamp(layer), *below]})
+        return Saved(str(item), 0, in_daemon=False)
 
     def interact(self, command: list[str]) -> int:
-        namespaces = ["--user", "--mount", "--pid", "--uts", "--ipc", *([] if self._network else ["--net"])]
         env = marshal.loads((self._folder / "plan").read_bytes())["env"] | {"TERM": os.environ.get("TERM", "dumb")}
-        enter = ["nsenter", f"--target={self._pid}", *namespaces, "--preserve-credentials"]
-        return subprocess.run([*enter, *command], env=env).returncode
+        return subprocess.run([*self._entering(), *command], env=env).returncode
 
     def remove(self) -> None:
-        if self._removed.is_set():
-            return
+        self._end()
+        delete_tree(self._folder)
+
+    def _end(self) -> None:
         self._removed.set()
         # `unshare` reaps the first process, which the kernel holds back until all the others are gone.
         if self._pid and self._process.poll() is None:
@@ -308,6 +335,8 @@ class EmbeddedContainer:
         for pipe in (self._pipes.input, self._pipes.output):
             with suppress(OSError):
                 pipe.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(30)
-        delete_tree(self._folder)
+        # Unlike `Popen.wait` with a timeout, this wakes the moment that the process ends.
+        patience = threading.Timer(30, self._process.kill)
+        patience.start()
+        self._process.wait()
+        patience.cancel()

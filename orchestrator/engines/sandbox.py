@@ -97,12 +97,19 @@ def _raise_loopback() -> None:
 def main(plan_file: str) -> None:
     with open(plan_file, "rb") as file:
         plan = marshal.load(file)
-    with open(plan["pid_file"], "w") as pid_file:
+    os.chdir(plan["folder"])
+    with open("pid", "w") as pid_file:
         pid_file.write(os.readlink("/proc/self"))  # still the host's /proc
-    root: str = plan["root"]
+    root = f"{plan['folder']}/root"
     binds: list[tuple[str, str, bool]] = plan["binds"]
     os.umask(0o022)
 
+    if plan["layers"]:
+        # Without `volatile`, the end of each container would flush the whole disk.
+        lower = ":".join(map(str, range(plan["layers"])))
+        _mount(
+            "overlay", "merged", "overlay", options=f"lowerdir={lower},upperdir=files,workdir=work,userxattr,volatile"
+        )
     _mount("tmpfs", root, "tmpfs", options="mode=755")
     _mount("", root, flags=_UNBINDABLE)
     new = [target for _, target, _ in binds if not os.path.exists(target)]

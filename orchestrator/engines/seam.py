@@ -1,6 +1,6 @@
-"""What the runner needs from an engine. `tests/engines/test_contract.py` holds every engine to it."""
+"""What the executor needs from an engine. `tests/engines/test_contract.py` holds every engine to it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -11,6 +11,8 @@ from orchestrator.engines.shell import Shell
 
 HOST_IMAGE = "host"
 CCACHE_PATH = "/matrix-ccache"
+VOLUME_COPIES = "/matrix-volumes"
+"""Where a saved image has the files of its VOLUMEs."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,18 @@ class Image:
     """What containers start from. For the embedded engine, a stamp of the host's toolchain."""
     digest: str | None = None
     """The registry's `name@sha256:...`, for an image that came from one."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A container's files, kept."""
+
+    image: str
+    """What containers start from."""
+    size_bytes: int
+    """What it adds to the image that it started from, beyond the files in its item."""
+    in_daemon: bool
+    """Whether it must be discarded when its item is evicted."""
 
 
 @dataclass(frozen=True)
@@ -88,19 +102,9 @@ class Exposure:
 
 
 @dataclass(frozen=True)
-class File:
-    """A folder, link or file to put in a container."""
-
-    path: str
-    mode: int = 0o755
-    content: Path | None = None
-    link: str | None = None
-
-
-@dataclass(frozen=True)
 class ContainerSpec:
     image: str
-    """An `Image.id`, or what `Container.save` returned."""
+    """An `Image.id`, or a `Saved.image`."""
     label: str
     """Says whose container this is, in the engine's own listings."""
     hostname: str
@@ -118,27 +122,25 @@ class ContainerSpec:
     shm_size_bytes: int | None = None
 
 
-class HoldingKind(Enum):
+class ResourceKind(Enum):
     CONTAINER = auto()
     """One that a killed process left."""
     SAVED = auto()
+    """A saved image that no item of the store stands for."""
     BUILT = auto()
     CCACHE = auto()
 
 
 @dataclass(frozen=True)
-class Holding:
+class Resource:
     """Something that an engine keeps for this cache folder."""
 
-    kind: HoldingKind
+    kind: ResourceKind
     name: str
-    """For a saved image, what `Container.save` returned."""
     size_bytes: int
     used_at: float
     remove: Callable[[], bool]
     """False if the engine refuses."""
-    maker_gone: bool = True
-    """False if the process that made it may still run, as in another container with this host name and cache path."""
 
 
 class Container(Protocol):
@@ -150,11 +152,18 @@ class Container(Protocol):
     def host_pid(self) -> int | None:
         """Its first process as this host numbers it, which outlives all its others. None on a remote daemon."""
 
-    def copy_in(self, files: Iterable[File], *, mtime: int) -> None:
-        """Add or replace files, parents first. They belong to the container's user."""
+    @property
+    def writable(self) -> Sequence[str]:
+        """The top folders of the file systems that `save` keeps."""
 
-    def save(self, *, temporary: bool) -> str:
-        """Keep its files as they are now, and return an image. A temporary one does not outlast this process."""
+    def open_root(self) -> int | None:
+        """A descriptor of its root folder for this host's kernel to watch, or None. It may be another's root."""
+
+    def unpack(self, tar: Iterable[bytes]) -> None:
+        """Add or replace files from a tar stream whose names start at the root."""
+
+    def save(self, item: Path) -> Saved:
+        """Keep its files for as long as that item of the store exists. Afterwards it can only be removed."""
 
     def memory_kills(self) -> int:
         """How many of its processes were killed for want of memory so far."""
@@ -184,13 +193,13 @@ class Engine(Protocol):
 
     def start(self, spec: ContainerSpec, *, cancel: Event) -> Container: ...
 
-    def saved_size(self, image: str) -> int | None:
-        """The bytes that a saved image adds to its base, or None if it is gone or damaged."""
+    def holds(self, image: str) -> bool:
+        """Whether a saved image is there and whole."""
 
     def discard(self, image: str) -> bool:
-        """Delete a saved image, unless something still uses it. Returns whether it is gone."""
+        """Delete a saved image and nothing else, unless something still uses it. Returns whether it is gone."""
 
-    def holdings(self) -> list[Holding]:
+    def resources(self) -> list[Resource]:
         """What `clean` may remove: nothing that was pulled, and nothing of another user or cache folder."""
 
     def sweep(self) -> None:

@@ -244,7 +244,9 @@ class Entry(Settings):
     compilers: Requirements = Field((), description="Programs that must exist. They are fingerprinted.")
     sources: Sources = Field({}, description="Extra sources, each copied to `$MATRIX_SOURCES/NAME`.")
 
-    inputs: StepInputs = Field(StepInputs(), description="The source files that `setup` and the build are given.")
+    inputs: StepInputs = Field(
+        StepInputs.model_construct(), description="The source files that `setup` and the build are given."
+    )
     setup_max_age: Seconds = Field(20 * 3600, description="How long a `setup` is reused. Default: 20h.")
     reuse: bool = Field(False, description="On `image: host`, reuse builds although the host's files are not keyed.")
 
@@ -297,6 +299,9 @@ class Entry(Settings):
     def scripts(self) -> dict[str, str]:
         """The scripts that it has before the tests, by phase, in order."""
         return {phase: script for phase in PHASES[:-1] if (script := getattr(self, phase)).strip()}
+
+    def wants_junit(self, suite: str) -> bool:
+        return self.junit if (own := self.test[suite].junit) is None else own
 
     def timeout_seconds(self, phase: str) -> float:
         return next((limit for name, limit in self.timeout.items() if name == phase), DEFAULT_TIMEOUT_SECONDS)

@@ -42,7 +42,7 @@ def own_selectors(entries: Sequence[Entry]) -> dict[str, str]:
     }
 
 
-def _path_pattern(globs: Iterable[str]) -> re.Pattern[str]:
+def path_pattern(globs: Iterable[str]) -> re.Pattern[str]:
     """`*` and `?` stay within a folder, `**` crosses folders, and a folder stands for all below it."""
     meanings = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     parts = (re.split(r"(\*\*/|\*\*|\*|\?)", glob.removeprefix("./").strip("/")) for glob in globs)
@@ -55,7 +55,7 @@ def affected(entries: Sequence[Entry], changed: Iterable[str]) -> set[str]:
 
     An entry without `paths` is affected by every change, and a file that no entry claims affects them all.
     """
-    claims = {entry.paths: _path_pattern(entry.paths) for entry in entries if entry.paths}
+    claims = {entry.paths: path_pattern(entry.paths) for entry in entries if entry.paths}
     touched: set[tuple[str, ...]] = set()
     for file in changed:
         owners = {paths for paths, pattern in claims.items() if pattern.fullmatch(file)}

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from orchestrator.execute.observer import Observer
 from orchestrator.report.comparison_text import printable
 from orchestrator.report.terminal import styled
 from orchestrator.report.wording import ShownStatus, counts_text, duration
 from orchestrator.results.logs import plain
 from orchestrator.results.record import EntryResult
-from orchestrator.run.job import Observer
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -1,5 +1,6 @@
 """What changed between an entry and its counterpart in another run: bytes, tests, inputs and toolchain."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -24,6 +25,8 @@ from orchestrator.results.toolchain import toolchain_differences
 
 LOOK_BACK_RUNS = 50
 LISTED_SOURCE_FILES = 200
+OPENED_FILE = "opened.json"
+"""In an entry's folder: the source files that its setup and its build opened, where that is known."""
 _NOT_RUN = frozenset({Status.SKIPPED, Status.CANCELLED})
 _BUILDING_PHASES = frozenset({"image", "setup", "toolchain", "build", "install", "artifacts"})
 
@@ -47,6 +50,7 @@ def compare_entries(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_
             new_is_whole=new_entry.status is Status.PASSED,
         ),
         differences=list(_differences(old, old_entry, new, new_entry)),
+        unopened=_unopened(old, old_entry, new, new_entry),
     )
 
 
@@ -173,6 +177,20 @@ def _differences(
         yield from _source_differences(old, was, new, now, folder=f"{name}/")
 
 
+def _unopened(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_entry: EntryResult) -> list[str]:
+    """A build that goes by files' times, which are all equal in a copy, may overlook an edit."""
+    was, now = old_entry.inputs, new_entry.inputs
+    if not was or not now or was.source == now.source:
+        return []
+    before, after = old.source_files(was.source), new.source_files(now.source)
+    try:
+        opened = set(json.loads(new.path(f"{new_entry.folder}/{OPENED_FILE}").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return []
+    changed = (name for name, _ in after.items() - before.items()) if before and after else ()
+    return sorted(name for name in changed if name not in opened)[:LISTED_SOURCE_FILES]
+
+
 def _differing(kind: str, old: Mapping[str, str], new: Mapping[str, str], *, prefix: str = "") -> list[Difference]:
     return [
         Difference(kind=kind, name=prefix + name, old=old.get(name), new=new.get(name))
@@ -187,8 +205,6 @@ def _source_differences(
         return []
     before, after = old.source_files(old_digest), new.source_files(new_digest)
     files = [] if before is None or after is None else _differing("source", before, after, prefix=folder)
-    if before is not None and before == after:
-        return [Difference(kind="source", name=f"{folder}(the commit, tags or index)", old=old_digest, new=new_digest)]
     if len(files) > LISTED_SOURCE_FILES:
         rest = f"{folder}({len(files) - LISTED_SOURCE_FILES} more files)"
         return [*files[:LISTED_SOURCE_FILES], Difference(kind="source", name=rest, old=old_digest, new=new_digest)]

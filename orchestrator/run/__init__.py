@@ -1,1 +1,1 @@
-"""Running entries: scheduling, phases and caches."""
+"""Running entries: their steps in order, side by side, and the verdict on each."""

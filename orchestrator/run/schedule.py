@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Protocol
 
 from orchestrator.errors import CancelledError
+from orchestrator.execute.capacity import Capacity, Claim
+from orchestrator.execute.host import Host
+from orchestrator.execute.observer import Observer
+from orchestrator.plan.planning import plan_entry
+from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.results.record import EntryResult
-from orchestrator.run import last_runs
-from orchestrator.run.capacity import Capacity, Claim
-from orchestrator.run.host import Host
-from orchestrator.run.job import Job, Observer
+from orchestrator.run import durations
 from orchestrator.run.runner import run_entry
 
 
@@ -21,16 +23,16 @@ class Placement(Protocol):
 
     def run(
         self,
-        jobs: Sequence[Job],
+        entries: Sequence[ResolvedEntry],
         run_folder: Path,
         *,
         deliver: Callable[[EntryResult], None],
         observer: Observer,
         cancel: threading.Event,
     ) -> None:
-        """Deliver each job's result at most once, from any thread, with its files in `run_folder`.
+        """Deliver each entry's result at most once, from any thread, with its files in `run_folder`.
 
-        Returns when nothing is left running. Once `cancel` is set, jobs that have not begun get no result.
+        Returns when nothing is left running. Once `cancel` is set, entries that have not begun get no result.
         """
 
 
@@ -40,7 +42,7 @@ class ThisHost:
 
     def run(
         self,
-        jobs: Sequence[Job],
+        entries: Sequence[ResolvedEntry],
         run_folder: Path,
         *,
         deliver: Callable[[EntryResult], None],
@@ -48,22 +50,22 @@ class ThisHost:
         cancel: threading.Event,
     ) -> None:
         capacity = Capacity(parallel=self.parallel)
-        ordered = sorted(jobs, key=last_runs.expected_seconds, reverse=True)
-        claims = [capacity.claim(cpus=job.entry.cpus, memory_bytes=job.entry.memory) for job in ordered]
+        ordered = sorted(entries, key=durations.expected_seconds, reverse=True)
+        claims = [capacity.claim(cpus=resolved.entry.cpus, memory_bytes=resolved.entry.memory) for resolved in ordered]
         threads = []
         with Host(run_folder.parent, cancel=cancel, observer=observer, capacity=capacity) as host:
 
-            def work(job: Job, claim: Claim) -> None:
-                deliver(run_entry(job, host, claim, run_folder))
+            def work(resolved: ResolvedEntry, claim: Claim) -> None:
+                deliver(run_entry(resolved, host, claim, run_folder))
 
-            for job in ordered:
+            for resolved in ordered:
                 # An optional entry may yet be skipped for want of a device, and vendors' images are huge.
-                if not (job.entry.optional and job.entry.device_count):
-                    host.image(job)
+                if not (resolved.entry.optional and resolved.entry.device_count):
+                    host.image(plan_entry(resolved).building[0])
             with suppress(CancelledError):
-                for job, claim in zip(ordered, claims, strict=True):
+                for resolved, claim in zip(ordered, claims, strict=True):
                     claim.enter(cancel)
-                    threads.append(threading.Thread(target=work, args=(job, claim)))
+                    threads.append(threading.Thread(target=work, args=(resolved, claim)))
                     threads[-1].start()
             for thread in threads:
                 thread.join()

@@ -2,16 +2,17 @@
 
 import re
 from fnmatch import fnmatchcase
+from pathlib import Path
 
+from orchestrator.execute.result import Failure
 from orchestrator.matrix.entry import Entry, KnownFailure
 from orchestrator.results import logs
 from orchestrator.results.record import EntryResult, Evidence, Status
-from orchestrator.run.attempt import Failure
 
 _SHOWN_REASONS = 3
 
 
-def _is_known(failure: Failure, known: KnownFailure) -> bool:
+def _is_known(failure: Failure, known: KnownFailure, run_folder: Path) -> bool:
     """Each failed test must be accounted for, so that a new one is not hidden by an old one in the same log."""
     if failure.cases and known.tests:
         names = [(case.name, case.label, re.split(r"::|\.", case.name)[-1]) for case in failure.cases]
@@ -24,7 +25,10 @@ def _is_known(failure: Failure, known: KnownFailure) -> bool:
     if len(failure.cases) > 1 and not known.tests:
         return all(re.search(known.log, f"{case.name}\n{case.message}\n{case.output}", re.M) for case in failure.cases)
     told = [failure.reason, *(f"{case.message}\n{case.output}" for case in failure.cases)]
-    return bool(re.search(known.log, "\n".join(told), re.M) or (failure.log and logs.has_match(failure.log, known.log)))
+    return bool(
+        re.search(known.log, "\n".join(told), re.M)
+        or (failure.log and logs.has_match(run_folder / failure.log, known.log))
+    )
 
 
 def _reasons(failures: list[Failure]) -> str:
@@ -34,10 +38,12 @@ def _reasons(failures: list[Failure]) -> str:
     )
 
 
-def conclude(result: EntryResult, entry: Entry, failures: list[Failure], *, untested: str | None) -> None:
+def conclude(
+    result: EntryResult, entry: Entry, failures: list[Failure], run_folder: Path, *, untested: str | None
+) -> None:
     """`untested` is why the tests did not run, where the entry has some."""
     known = entry.known_failure
-    if unknown := [failure for failure in failures if not (known and _is_known(failure, known))]:
+    if unknown := [failure for failure in failures if not (known and _is_known(failure, known, run_folder))]:
         result.status, result.reason = Status.FAILED, _reasons(unknown)
     elif failures and known:
         result.status, result.reason = Status.KNOWN_FAILURE, f"{known.reason} ({_reasons(failures)})"
@@ -48,9 +54,10 @@ def conclude(result: EntryResult, entry: Entry, failures: list[Failure], *, unte
         result.reason = f"all {result.tests.skipped} tests were skipped" if result.tests.skipped else "no test ran"
     else:
         result.status, result.reason = Status.PASSED, None
-        result.evidence = Evidence.TESTED_ON_DEVICE if result.lease else Evidence.TESTED_ON_CPU
+        on_device = any(step.lease for step in result.steps if step.name.startswith("test"))
+        result.evidence = Evidence.TESTED_ON_DEVICE if on_device else Evidence.TESTED_ON_CPU
         result.notes += [f"no test of the suite {each.name} passed" for each in result.suites if not each.tests.passed]
-        if entry.vendor != "cpu" and not result.lease:
+        if entry.vendor != "cpu" and not on_device:
             result.notes.append("tested without a device, since the entry has no `gpu`")
     if known and not failures and (result.status is Status.PASSED or not entry.test):
         result.unexpected_pass = True

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.folders import cache_folder, key_of, read_cached, write_cached
+from orchestrator.folders import key_of, read_cached, write_cached
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
 from orchestrator.sources.git_index import IndexRow, write_index
@@ -28,8 +28,10 @@ _CONFIG = "[core]\nbare = false\ncheckStat = minimal\ntrustctime = false\nexclud
 class Metadata:
     """`take` stores a folder's files and returns them as `Snapshot.files` does; `has` says if such a file is stored."""
 
-    def __init__(self, take: Callable[[Path], dict[str, str]], has: Callable[[str], bool], *, fresh: bool) -> None:
-        self._take, self._has, self._fresh = take, has, fresh
+    def __init__(
+        self, take: Callable[[Path], dict[str, str]], has: Callable[[str], bool], notes: Path, *, fresh: bool
+    ) -> None:
+        self._take, self._has, self._notes, self._fresh = take, has, notes, fresh
 
     def files(self, trees: Mapping[str, WorkTree], found: Mapping[str, os.stat_result]) -> dict[str, str]:
         """`trees` are the repositories by their place in the copy: nothing, or a path with a final slash."""
@@ -86,19 +88,18 @@ class Metadata:
         return self._remember([hashlib.sha256(index).hexdigest(), texts], write)[0]
 
     def _remember(self, key: object, write: Callable[[Path], Any]) -> tuple[dict[str, str], Any]:
-        known = None if self._fresh else read_cached(_note_of(key))
+        known = None if self._fresh else read_cached(self._note_of(key))
         return (known[0], known[1]) if known and all(map(self._has, known[0].values())) else self._make(key, write)
 
     def _make(self, key: object, write: Callable[[Path], Any]) -> tuple[dict[str, str], Any]:
         with scratch_folder() as folder:
             result = write(folder)
             made = self._take(folder), result
-        write_cached(_note_of(key), made)
+        write_cached(self._note_of(key), made)
         return made
 
-
-def _note_of(key: object) -> Path:
-    return cache_folder() / "sources/indexes" / key_of([_FORMAT, key])
+    def _note_of(self, key: object) -> Path:
+        return self._notes / key_of([_FORMAT, key])
 
 
 def _row(tree: WorkTree, row: Staged, size_bytes: int, info: os.stat_result | None) -> IndexRow:

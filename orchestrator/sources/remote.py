@@ -2,17 +2,17 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote
 
 from filelock import FileLock
 
 from orchestrator.errors import UnavailableError, UsageError
-from orchestrator.folders import cache_folder, key_of
+from orchestrator.folders import key_of
 from orchestrator.results.masking import Masker, without_credentials
 from orchestrator.sources import git
 from orchestrator.sources.snapshot import Snapshot, take_snapshot
+from orchestrator.store import items
 
 _EVERYTHING = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
 _WITH_LOGIN = re.compile(r"(https?://)([^/:]*)(?::([^/]*))?@([^/]*)(.*)", re.I)
@@ -45,8 +45,8 @@ def snapshot_remote(url: str, ref: str, *, git_metadata: bool = True, submodules
     Raises UnavailableError if the repository cannot be reached or has no such ref.
     """
     shown = without_credentials(url)
-    clone = cache_folder() / "sources/clones" / key_of([shown, submodules])[:24]
-    clone.mkdir(parents=True, exist_ok=True)
+    item = items.put(f"clone-{key_of([shown, submodules])[:24]}")
+    (clone := item.folder / "clone").mkdir(exist_ok=True)
     env = _reaching(url)
     with FileLock(clone.with_suffix(".lock")):
         try:
@@ -70,6 +70,5 @@ def snapshot_remote(url: str, ref: str, *, git_metadata: bool = True, submodules
                 Masker(urls=[url, *os.environ.values()]).text(f"cannot get {ref} of {shown}: {error}")
             ) from None
         snapshot = take_snapshot(clone, git_metadata=git_metadata, origin=shown)
-        with suppress(OSError):
-            clone.touch()
+        item.seal(items.Label(size_bytes=items.disk_bytes(item.folder)))
     return replace(snapshot, record=replace(snapshot.record, ref=ref))

@@ -1,6 +1,7 @@
 """A source frozen by content, so that edits during a run reach none of its entries.
 
-Contents go into the cache once each, and a file whose size, times and inode are as before is not read again.
+Each source has an item in the store that holds its contents, once each. A file whose size, times and inode are as
+before is not read again.
 """
 
 import hashlib
@@ -8,48 +9,28 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.artifacts.digest import CHUNK_BYTES
-from orchestrator.artifacts.store import Store
-from orchestrator.engines.seam import File
 from orchestrator.errors import EngineError
-from orchestrator.folders import cache_folder, key_of, read_cached, write_atomically, write_cached
+from orchestrator.folders import key_of, read_cached, write_cached
 from orchestrator.results.record import Source
 from orchestrator.sources import git, listing
 from orchestrator.sources.metadata import Metadata
+from orchestrator.store import items
+from orchestrator.store.blobs import BLOCK_BYTES, Blobs
+from orchestrator.store.eviction import drop
+from orchestrator.store.items import Item, Label
 
 EXECUTABLE, LINK, FOLDER = "x:", "l:", "d:"
 ENTRY_VARIABLE = "MATRIX_ENTRY"
+_EMPTY = hashlib.sha256().hexdigest()
 # Some file systems keep times to 2 s. A file changed more recently could change again and show the same times.
 _SETTLED_NS = 2_500_000_000
-
-
-def source_store() -> Store:
-    return Store(cache_folder() / "sources/contents")
-
-
-def manifest_path(digest: str) -> Path:
-    """`Snapshot.files` as JSON. Its sha256 is the digest."""
-    return cache_folder() / "sources/manifests" / f"{digest}.json"
-
-
-def read_manifest(digest: str) -> dict[str, str] | None:
-    try:
-        content = manifest_path(digest).read_bytes()
-    except OSError:
-        return None
-    return json.loads(content) if hashlib.sha256(content).hexdigest() == digest else None
-
-
-def write_manifest(files: dict[str, str]) -> str:
-    """Returns the digest. Writing it anew also marks its contents as in use."""
-    content = json.dumps(files, sort_keys=True).encode()
-    digest = hashlib.sha256(content).hexdigest()
-    write_atomically(manifest_path(digest), content)
-    return digest
+_SPARE_BYTES = 256 << 20
 
 
 def content_of(value: str) -> str | None:
@@ -57,48 +38,71 @@ def content_of(value: str) -> str | None:
     return None if value.startswith((LINK, FOLDER)) else value.removeprefix(EXECUTABLE)
 
 
-@dataclass(frozen=True)
+def shape_of(value: str) -> str:
+    """What is left of such a value without the content: the kind, the mode, a link's target and whether it is empty."""
+    if value.startswith((LINK, FOLDER)) or value.endswith(_EMPTY):
+        return value
+    return EXECUTABLE if value.startswith(EXECUTABLE) else ""
+
+
+def is_in_git(path: str) -> bool:
+    return ".git" in path and "/.git/" in f"/{path}/"
+
+
+def _manifest(files: dict[str, str]) -> bytes:
+    """Without `.git`, whose packs differ between two clones of one commit."""
+    return json.dumps({name: value for name, value in files.items() if not is_in_git(name)}, sort_keys=True).encode()
+
+
+class Contents:
+    """The item that holds a source's contents."""
+
+    def __init__(self, origin: str) -> None:
+        self.item: Item = items.put(f"source-{key_of(origin)[:24]}")
+        self.blobs = Blobs(self.item.folder / "contents")
+        self.blobs.sweep()
+
+    def settle(self) -> int:
+        """After adding some. Returns the item's size."""
+        label = self.item.label
+        if not label or self.blobs.added_bytes:
+            known_bytes = label.size_bytes + self.blobs.added_bytes if label else items.disk_bytes(self.item.folder)
+            self.item.seal(label := Label(size_bytes=known_bytes))
+            self.blobs.added_bytes = 0
+        return label.size_bytes
+
+
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     record: Source
     files: dict[str, str]
     """By path: a sha256, with `x:` before it for an executable; `l:` and a link's target; `d:` for an empty folder."""
+    contents: Contents
     reads_entry_name: bool = False
-    """Whether some file mentions MATRIX_ENTRY, so that entries with other names could build other bytes."""
-    store: Store = field(default_factory=source_store, compare=False)
-    refill: Callable[[], object] = field(default=lambda: None, compare=False)
-    """Puts contents that were lost from the cache back, if the originals are still the same."""
+    """Whether some file mentions MATRIX_ENTRY."""
+    size_bytes: int = 0
+    refill: Callable[[], object] = field(default=lambda: None)
+    """Puts contents that were lost from the store back, if the originals are still the same."""
 
-    def placed(self, root: str, names: Iterable[str] | None = None) -> Iterator[File]:
-        """The files, or some of them, for a container's folder `root`; each after the folders that hold it."""
-        folders = {""}
-        yield File(root)
-        for name in sorted(self.files if names is None else names):
-            value = self.files[name]
-            parent = name if value == FOLDER else name.rpartition("/")[0]
-            missing = []
-            while parent not in folders:
-                folders.add(parent)
-                missing.append(File(f"{root}/{parent}"))
-                parent = parent.rpartition("/")[0]
-            yield from reversed(missing)
-            if sha256 := content_of(value):
-                yield File(f"{root}/{name}", 0o755 if value.startswith(EXECUTABLE) else 0o644, self.content(sha256))
-            elif value != FOLDER:
-                yield File(f"{root}/{name}", 0o777, link=value.removeprefix(LINK))
+    @cached_property
+    def manifest(self) -> bytes:
+        """The list of its files that a run keeps. Its sha256 is the digest."""
+        return _manifest(self.files)
 
     def content(self, sha256: str) -> Path:
-        if not self.store.holds(sha256):
+        blobs = self.contents.blobs
+        if not blobs.holds(sha256):
             self.refill()
-            if not self.store.holds(sha256):
+            if not blobs.holds(sha256):
                 raise EngineError("the cached copy of the source is damaged, and the source has changed; run again")
-        return self.store.path(sha256)
+        return blobs.path(sha256)
 
 
-class _Reader:
+class _FolderReader:
     """Takes one folder's files into the store."""
 
-    def __init__(self, store: Store, folder: Path, known: dict[str, list[str]]) -> None:
-        self._store, self._folder, self._known = store, folder, known
+    def __init__(self, blobs: Blobs, folder: Path, known: dict[str, list[str]]) -> None:
+        self._blobs, self._folder, self._known = blobs, folder, known
         self._settled_before_ns = time.time_ns() - _SETTLED_NS
         self.settled: dict[str, list[str]] = {}
         self.reads_entry_name = False
@@ -123,15 +127,13 @@ class _Reader:
 
     def _take(self, path: Path) -> list[str]:
         """Its sha256, and ENTRY_VARIABLE if it mentions that."""
-        digest, word, tail, mentions = hashlib.sha256(), ENTRY_VARIABLE.encode(), b"", False
-        with path.open("rb") as file, self._store.arrival() as arrival:
+        word, tail, mentions = ENTRY_VARIABLE.encode(), b"", False
+        with path.open("rb") as file, self._blobs.arrival() as arrival:
             while chunk := file.read(CHUNK_BYTES):
-                digest.update(chunk)
                 arrival.write(chunk)
                 mentions = mentions or word in chunk or word in tail + chunk[: len(word)]
                 tail = chunk[-len(word) :]
-            arrival.keep(digest.hexdigest())
-        return [digest.hexdigest(), *[ENTRY_VARIABLE] * mentions]
+            return [arrival.keep(), *[ENTRY_VARIABLE] * mentions]
 
 
 def take_snapshot(
@@ -150,41 +152,49 @@ def take_snapshot(
     it is ignored. With `fresh`, every file is read.
     """
     folder = folder.resolve()
+    origin = origin or str(folder)
     listed = listing.list_source(folder, reports, exported=exported, submodules=submodules)
 
-    store = source_store()
-    index = cache_folder() / "sources/indexes" / key_of(str(folder))
+    contents = Contents(origin)
+    index = contents.item.folder / f"index-{key_of(str(folder))[:16]}"
     known = {} if fresh or exported else read_cached(index) or {}
-    reader = _Reader(store, folder, known)
+    reader = _FolderReader(contents.blobs, folder, known)
     files = reader.read(listed.found)
     if reader.settled != known and not exported:
         write_cached(index, reader.settled)
-
+    size_bytes = sum(info.st_size for info in listed.found.values())
     if git_metadata:
-        files |= _metadata(store, listed, fresh=fresh)
+        metadata = _metadata(contents, listed, fresh=fresh)
+        size_bytes += sum(contents.blobs.path(value).stat().st_size for value in metadata.values() if value != FOLDER)
+        files |= metadata
+
+    def again(*, fresh: bool) -> Snapshot:
+        options = {"git_metadata": git_metadata, "submodules": submodules, "fresh": fresh}
+        return take_snapshot(folder, reports=reports, exported=exported, origin=origin, **options)
+
+    # Once old versions take most of the item, it is made anew, unless another run has it too.
+    if contents.settle() > 2 * (size_bytes + BLOCK_BYTES * len(files)) + _SPARE_BYTES and not fresh:
+        contents.item.release()
+        drop(contents.item.name)
+        return again(fresh=True)
 
     record = Source(
-        digest=write_manifest(files),
-        origin=origin or str(folder),
+        digest=hashlib.sha256(_manifest(files)).hexdigest(),
+        origin=origin,
         commit=listed.commit,
         ref=exported.ref if exported else None,
         dirty=listed.dirty,
         git_metadata=git_metadata and bool(listed.trees),
     )
-
-    def refill() -> None:
-        take_snapshot(
-            folder, reports=reports, git_metadata=git_metadata, submodules=submodules, exported=exported, fresh=True
-        )
-
-    return Snapshot(record, files, reader.reads_entry_name, store, refill)
+    return Snapshot(record, files, contents, reader.reads_entry_name, size_bytes, lambda: again(fresh=True))
 
 
-def _metadata(store: Store, listed: listing.Listing, *, fresh: bool) -> dict[str, str]:
+def _metadata(contents: Contents, listed: listing.Listing, *, fresh: bool) -> dict[str, str]:
     def take(folder: Path) -> dict[str, str]:
-        return _Reader(store, folder, {}).read({name: (folder / name).lstat() for name in listing.every_file(folder)})
+        found = {name: (folder / name).lstat() for name in listing.every_file(folder)}
+        return _FolderReader(contents.blobs, folder, {}).read(found)
 
     def has(value: str) -> bool:
-        return value == FOLDER or store.path(value).exists()
+        return value == FOLDER or contents.blobs.path(value).exists()
 
-    return Metadata(take, has, fresh=fresh).files(listed.trees, listed.found)
+    return Metadata(take, has, contents.item.folder / "git", fresh=fresh).files(listed.trees, listed.found)

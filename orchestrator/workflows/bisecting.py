@@ -8,9 +8,9 @@ from orchestrator.artifacts.verdicts import Comparison, worst
 from orchestrator.errors import UsageError
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
+from orchestrator.plan.options import Options
 from orchestrator.results.answers import Bisection, BisectionStep, Ending, Mark, Point, Watched
 from orchestrator.results.runs import StoredRun
-from orchestrator.run.job import Options
 from orchestrator.sources import git
 from orchestrator.workflows.builds import Build, await_next_tick, builds_of, compare_builds
 from orchestrator.workflows.checkout import Checkout, open_checkout

@@ -1,4 +1,4 @@
-"""What is to be built: a matrix and its source, from the work tree or from a commit; and the jobs that makes."""
+"""What is to be built: a matrix and its source, from the work tree or from a commit."""
 
 import filecmp
 import os
@@ -13,7 +13,8 @@ from orchestrator.errors import MatrixError, UnavailableError, UsageError
 from orchestrator.folders import link_or_copy
 from orchestrator.matrix.entry import Entry, ExtraSource
 from orchestrator.matrix.load import Matrix, load_matrix
-from orchestrator.run.job import Job, Options
+from orchestrator.plan.options import Options
+from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
 from orchestrator.sources.listing import every_file
@@ -106,12 +107,12 @@ class Checkout:
             raise UnavailableError(f"the extra source {name} is not at {folder}")
         return self._snapshot(folder, git_metadata=with_git, submodules=source.submodules)
 
-    def job(self, entry: Entry, options: Options) -> Job:
+    def resolve(self, entry: Entry, options: Options) -> ResolvedEntry:
         """Raises UnavailableError if an extra source cannot be had."""
         matrix = self.matrix
         if self._own_matrix and (then := self.as_it_was(entry)):
             matrix, entry = self._own_matrix, then
-        return Job(
+        return ResolvedEntry(
             entry=entry,
             vendor=matrix.vendors[entry.vendor],
             image=self.image(entry),

@@ -14,8 +14,8 @@ from orchestrator.folders import held_alone
 from orchestrator.results.changes import is_baseline
 from orchestrator.results.record import Run
 from orchestrator.results.runs import HISTORY_PURPOSES, LATEST, RUN_FILE, RUN_ID, find_run, load_run
-from orchestrator.run.host import artifact_store
 from orchestrator.scratch import delete_tree, owned_name
+from orchestrator.store.blobs import artifact_blobs
 from orchestrator.workflows.cleaning_rules import Cleaning, Kind
 
 _RUN_FOLDER = re.compile(rf"({LATEST}-copy-)?({RUN_ID})")
@@ -118,7 +118,7 @@ def _prune_runs(reports: Path, runs: list[_RunFacts], cleaning: Cleaning) -> lis
         kept.append(run)
         needed |= run.compared_with  # they are older, so they come later
 
-    count(_size(artifact_store(reports).folder))  # an artifact that the store has too is freed there
+    count(_size(artifact_blobs(reports).folder))  # an artifact that the store has too is freed there
     for run, why, size in doomed:
         if not cleaning.remove(Kind.RUN, run.folder.name, count(size), why, partial(_delete, run.folder)):
             kept.append(run)
@@ -167,7 +167,7 @@ def _size(folder: Path) -> _Size:
 
 def _delete(folder: Path) -> bool:
     """It is moved first, so that no half of a run is ever seen. The store sweeps up after an interrupt."""
-    trash = artifact_store(folder.parent).folder / "partial" / owned_name()
+    trash = artifact_blobs(folder.parent).folder / "partial" / owned_name()
     with held_alone(folder) as idle:
         if idle:
             trash.parent.mkdir(parents=True, exist_ok=True)
@@ -176,7 +176,7 @@ def _delete(folder: Path) -> bool:
 
 
 def _prune_store(reports: Path, kept: list[_RunFacts], cleaning: Cleaning) -> None:
-    store = artifact_store(reports)
+    store = artifact_blobs(reports)
     held = {digest for run in kept for digest in run.artifact_hashes}
     unheld = [path for path in store.files() if re.fullmatch("[0-9a-f]{64}", path.name) and path.name not in held]
     cleaning.remove_files(Kind.ARTIFACTS, unheld, "no run holds them")

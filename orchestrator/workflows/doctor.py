@@ -9,17 +9,16 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from orchestrator.devices.lease import ensure_possible
+from orchestrator.devices.lease import Request, ensure_possible
 from orchestrator.devices.lock_folder import open_lock_folder
 from orchestrator.engines.seam import HOST_IMAGE, ContainerSpec, Engine
 from orchestrator.errors import SamebuildError, UnavailableError
+from orchestrator.execute.capacity import host_cores, host_memory_bytes
+from orchestrator.execute.executor import check_secrets
+from orchestrator.execute.host import open_engine
 from orchestrator.folders import cache_folder
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
-from orchestrator.run.capacity import host_cores, host_memory_bytes
-from orchestrator.run.host import open_engine
-from orchestrator.run.runner import check_secrets
-from orchestrator.run.testing import device_request
 
 _LOW_DISK_BYTES = 1 << 30
 
@@ -84,9 +83,11 @@ def _locks() -> str:
 
 def _entry(matrix: Matrix, entry: Entry, engine: Callable[[], Engine]) -> str:
     lacks = []
-    checks: list[Callable[[], object]] = [engine, partial(check_secrets, entry, os.environ)]
+    checks: list[Callable[[], object]] = [engine, partial(check_secrets, tuple(entry.secret_names), os.environ)]
     if entry.device_count:
-        checks.append(partial(ensure_possible, device_request(entry, matrix.vendors[entry.vendor], matrix.folder)))
+        ids = entry.gpu.ids if entry.gpu else ()
+        request = Request(matrix.vendors[entry.vendor], entry.device_count, ids, entry.arch, folder=matrix.folder)
+        checks.append(partial(ensure_possible, request))
     for check in checks:
         try:
             check()

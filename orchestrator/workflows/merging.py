@@ -10,12 +10,12 @@ from orchestrator import __version__
 from orchestrator.errors import ExitCode, UsageError
 from orchestrator.folders import in_use, key_of
 from orchestrator.matrix.entry import Entry
+from orchestrator.plan.resolved import blank_result
 from orchestrator.results.changes import changes_since_previous, same_work
 from orchestrator.results.record import EntryResult, Run, Source, Status
 from orchestrator.results.runs import LATEST, RUN_FILE, StoredRun, find_run, load_run, new_run_folder
-from orchestrator.run.host import artifact_store
-from orchestrator.run.job import blank_result
 from orchestrator.scratch import delete_tree
+from orchestrator.store.blobs import artifact_blobs
 from orchestrator.workflows.merging_files import carry_entry, carry_manifests
 from orchestrator.workflows.recording import publish
 
@@ -130,7 +130,7 @@ def _describe(source: Source | None) -> str:
 
 
 def _fill(stored: StoredRun, parts: Sequence[StoredRun], planned: Sequence[Entry], *, mixed: bool) -> None:
-    run, store = stored.run, artifact_store(stored.folder.parent)
+    run, store = stored.run, artifact_blobs(stored.folder.parent)
     results = {entry.name: _missing(blank_result(entry), "no run holds it") for entry in planned}
     claims: dict[str, list[_Claim]] = {}
     for part in parts:

@@ -1,16 +1,14 @@
 """Taking an entry's files from a run that has travelled: they may be missing, cut off, or links to elsewhere."""
 
-import hashlib
 import os
 import stat
 from pathlib import Path
 
-from orchestrator.artifacts.digest import CHUNK_BYTES
-from orchestrator.artifacts.store import Store
 from orchestrator.errors import UsageError
 from orchestrator.folders import link_or_copy
-from orchestrator.results.record import Artifact, EntryResult
+from orchestrator.results.record import EntryResult
 from orchestrator.results.runs import RUN_FILE, StoredRun, entry_folder_name
+from orchestrator.store.blobs import Blobs
 
 
 def carry_manifests(part: StoredRun, target: Path) -> None:
@@ -18,7 +16,7 @@ def carry_manifests(part: StoredRun, target: Path) -> None:
         link_or_copy(path, target / name)
 
 
-def carry_entry(part: StoredRun, entry: EntryResult, target: Path, store: Store) -> list[str]:
+def carry_entry(part: StoredRun, entry: EntryResult, target: Path, store: Blobs) -> list[str]:
     """Copy its logs, test results and artifacts. Returns what did not arrive whole."""
     if not entry.folder:
         return []
@@ -28,7 +26,7 @@ def carry_entry(part: StoredRun, entry: EntryResult, target: Path, store: Store)
     lost = []
     for artifact in entry.artifacts:
         path = files.pop(artifact.file, None)
-        if path and _keep(path, artifact, store):
+        if path and store.put(path, only=artifact.sha256) == artifact.sha256:
             link_or_copy(store.path(artifact.sha256), target / artifact.file)
         elif artifact.file:  # one without is too large for a CI service's upload, and its entry says so
             lost.append(artifact.path)
@@ -49,14 +47,3 @@ def _plain_files(part: StoredRun, folder: str) -> dict[str, Path]:
     root = part.path(folder)
     paths = (Path(parent, name) for parent, _, names in os.walk(root) for name in names)
     return {f"{folder}/{path.relative_to(root)}": path for path in paths if stat.S_ISREG(path.lstat().st_mode)}
-
-
-def _keep(path: Path, artifact: Artifact, store: Store) -> bool:
-    digest = hashlib.sha256()
-    with path.open("rb") as file, store.arrival() as arrival:
-        while chunk := file.read(CHUNK_BYTES):
-            digest.update(chunk)
-            arrival.write(chunk)
-        if whole := digest.hexdigest() == artifact.sha256:
-            arrival.keep(artifact.sha256)
-    return whole

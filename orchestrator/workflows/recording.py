@@ -14,15 +14,16 @@ from pathlib import Path
 
 from orchestrator import __version__
 from orchestrator.errors import UnavailableError
-from orchestrator.folders import in_use, link_or_copy
+from orchestrator.execute.observer import Observer
+from orchestrator.execute.result import Setback
+from orchestrator.folders import in_use, write_atomically
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.select import own_selectors
+from orchestrator.plan.options import Options
+from orchestrator.plan.resolved import ResolvedEntry, blank_result
 from orchestrator.results.record import EntryResult, Run, Status
 from orchestrator.results.runs import HISTORY_PURPOSES, StoredRun, new_run_folder, point_latest, save_run
-from orchestrator.run.job import Job, Observer, Options, blank_result
-from orchestrator.run.runner import record_error
 from orchestrator.run.schedule import Placement, ThisHost
-from orchestrator.sources.snapshot import manifest_path
 from orchestrator.workflows.checkout import Checkout
 from orchestrator.workflows.interrupts import on_interrupt, raise_interrupt
 from orchestrator.workflows.left_out import left_out_notes
@@ -102,7 +103,7 @@ def execute(
     run.entries = [blank_result(entry) for entry in entries]
     positions = {entry.name: position for position, entry in enumerate(entries)}
     arrivals: queue.SimpleQueue[EntryResult | None] = queue.SimpleQueue()
-    jobs = []
+    to_run = []
     for entry, result in zip(entries, run.entries, strict=True):
         result.reason = "the run ended before this entry did"
         if affected is not None and entry.name not in affected:
@@ -113,14 +114,15 @@ def execute(
             continue
         try:
             with on_interrupt(raise_interrupt):  # fetching an extra source may take long
-                job = checkout.job(entry, options)
-            jobs.append(replace(job, avoid_hosts=(avoid_hosts or {}).get(entry.name, ())))
+                resolved = checkout.resolve(entry, options)
+            to_run.append(replace(resolved, avoid_hosts=(avoid_hosts or {}).get(entry.name, ())))
         except KeyboardInterrupt:
             session.cancel.set()
         except UnavailableError as error:
-            record_error(result, error, skippable=entry.optional and not options.strict)
+            setback = Setback.of(error, skippable=entry.optional and not options.strict)
+            result.status, result.reason = setback.status, setback.reason
             arrivals.put(result)
-    _keep_manifests(stored.folder, jobs)
+    _keep_manifests(stored.folder, to_run)
     save_run(stored.folder, run)
     if run.purpose in HISTORY_PURPOSES:
         point_latest(stored.folder)
@@ -144,7 +146,7 @@ def execute(
     with ThreadPoolExecutor(1) as background:
         work = background.submit(
             session.placement.run,
-            jobs,
+            to_run,
             stored.folder,
             deliver=arrivals.put,
             observer=session.observer,
@@ -182,9 +184,10 @@ def _batches(arrivals: "queue.SimpleQueue[EntryResult | None]") -> Iterator[list
         rest_until = time.monotonic() + 20 * (time.monotonic() - start)
 
 
-def _keep_manifests(folder: Path, jobs: Sequence[Job]) -> None:
-    for digest in {each.record.digest for job in jobs for each in (job.source, *job.extra_sources.values())}:
-        link_or_copy(manifest_path(digest), folder / "sources" / f"{digest}.json")
+def _keep_manifests(folder: Path, entries: Sequence[ResolvedEntry]) -> None:
+    snapshots = (each for resolved in entries for each in (resolved.source, *resolved.extra_sources.values()))
+    for digest, snapshot in {each.record.digest: each for each in snapshots}.items():
+        write_atomically(folder / "sources" / f"{digest}.json", snapshot.manifest)
 
 
 def _repeat_commands(checkout: Checkout, options: Options) -> dict[str, str]:

@@ -9,10 +9,10 @@ from orchestrator.errors import CancelledError, ExitCode, UsageError
 from orchestrator.matrix import select
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
+from orchestrator.plan.options import Options
 from orchestrator.results.changes import changes_between, changes_since_previous
 from orchestrator.results.record import EntryResult, Run, Status
 from orchestrator.results.runs import LATEST, StoredRun, find_run
-from orchestrator.run.job import Options
 from orchestrator.sources import git
 from orchestrator.workflows.checkout import Checkout, open_checkout
 from orchestrator.workflows.recording import Session, execute, recording

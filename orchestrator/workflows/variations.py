@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.run.environment import OWN_PATH
-from orchestrator.run.job import Pins
+from orchestrator.plan.environment import OWN_PATH
+from orchestrator.plan.options import Pins
 
 FIXES = {
     "path": "Keep the source's folder out of the output, for instance with -ffile-prefix-map=$PWD=.",

@@ -12,11 +12,13 @@ from threading import Event
 
 from orchestrator.artifacts.verdicts import Verdict
 from orchestrator.errors import UsageError
+from orchestrator.execute.observer import Observer
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
+from orchestrator.plan.options import Options, Pins
+from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.results.answers import INCOMPLETE, Answer, EntryAnswer, Fault, Variation, answer_of
 from orchestrator.results.record import EntryResult, Status
-from orchestrator.run.job import Job, Observer, Options, Pins
 from orchestrator.run.schedule import Placement
 from orchestrator.workflows import variations
 from orchestrator.workflows.builds import Build, await_next_tick, builds_of, compare_builds
@@ -93,15 +95,15 @@ class _Pinning:
 
     def run(
         self,
-        jobs: Sequence[Job],
+        entries: Sequence[ResolvedEntry],
         run_folder: Path,
         *,
         deliver: Callable[[EntryResult], None],
         observer: Observer,
         cancel: Event,
     ) -> None:
-        jobs = [replace(job, options=replace(job.options, pins=self.pins[job.entry.name])) for job in jobs]
-        self.inner.run(jobs, run_folder, deliver=deliver, observer=observer, cancel=cancel)
+        pinned = [replace(each, options=replace(each.options, pins=self.pins[each.entry.name])) for each in entries]
+        self.inner.run(pinned, run_folder, deliver=deliver, observer=observer, cancel=cancel)
 
 
 def _settings(build: Build) -> dict[str, str]:

@@ -4,8 +4,9 @@ import os
 import pytest
 
 from orchestrator.cluster.folder import open_folder
+from orchestrator.execute.observer import Observer
 from orchestrator.matrix.load import load_matrix
-from orchestrator.run.job import Observer, Options
+from orchestrator.plan.options import Options
 from orchestrator.workflows.recording import Session
 from orchestrator.workflows.running import run_matrix
 from tests.cluster.labs import Lab

@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.artifacts.store import Store
 from orchestrator.cluster.choice import Chooser
 from orchestrator.cluster.mailbox import MAX_OUTPUT_BYTES, Mailbox
 from orchestrator.cluster.offers import LastBuild, Offer
@@ -22,9 +21,10 @@ from orchestrator.devices.vendor import make_vendor
 from orchestrator.engines.seam import Recipe
 from orchestrator.errors import ClusterError
 from orchestrator.matrix.load import load_matrix
+from orchestrator.plan.options import Options, Pins
 from orchestrator.results.record import Artifact, EntryResult
 from orchestrator.results.runs import to_json
-from orchestrator.run.job import Options, Pins
+from orchestrator.store.blobs import Blobs
 from orchestrator.workflows.checkout import Checkout
 from tests.support.projects import REPOSITORY
 
@@ -40,7 +40,7 @@ def test_files_arrive_whole_in_batches_of_bounded_size(contents, size_bytes):
         files = {sha256(content): Path(folder, sha256(content)) for content in contents}
         for content in contents:
             files[sha256(content)].write_bytes(content)
-        store = Store(Path(folder, "store"))
+        store = Blobs(Path(folder, "store"))
         receiver = Receiver(lambda _: store)
         for batch in batches(files, size_bytes=size_bytes):
             assert sum(len(piece.content) for piece in batch) <= size_bytes
@@ -49,7 +49,7 @@ def test_files_arrive_whole_in_batches_of_bounded_size(contents, size_bytes):
 
 
 def test_a_damaged_file_is_not_kept(tmp_path):
-    receiver = Receiver(lambda _: Store(tmp_path / "store"))
+    receiver = Receiver(lambda _: Blobs(tmp_path / "store"))
     with pytest.raises(ClusterError, match="damaged"):
         receiver.take([Piece(sha256(b"abcd"), b"ab", False), Piece(sha256(b"abcd"), b"cX", True)])
     assert not any(path.is_file() for path in (tmp_path / "store").rglob("*"))
@@ -76,7 +76,7 @@ def test_a_result_must_keep_to_its_own_folder_and_bring_its_artifacts(changes, f
 @pytest.fixture
 def job(write_matrix, tmp_path):
     matrix = write_matrix({"gpu": {"vendor": "acme", "gpu": 1, "test": "true"}})
-    return Checkout(matrix, tmp_path / "reports").job(matrix.entries[0], Options())
+    return Checkout(matrix, tmp_path / "reports").resolve(matrix.entries[0], Options())
 
 
 def test_every_shipped_entry_is_the_same_after_the_journey(job, tmp_path):
@@ -88,7 +88,9 @@ def test_every_shipped_entry_is_the_same_after_the_journey(job, tmp_path):
         text, cargo = packer.pack(replace(sent, secrets={"A": "\udcff"}))
         recipes = {cargo[-1].key: replace(image, args={})} if isinstance(image, Recipe) else {}
         arrived = job_of(Order.from_json(text), sources={cargo[0].key: job.source}, recipes=recipes, folder=tmp_path)
-        assert replace(arrived, matrix_file=job.matrix_file) == replace(sent, secrets={"A": "\udcff"})
+        assert replace(arrived, matrix_file=job.matrix_file, source=sent.source) == replace(
+            sent, secrets={"A": "\udcff"}
+        )
     with pytest.raises(ClusterError, match="cannot read format"):
         Order.from_json(json.dumps(json.loads(text) | {"format": 2}))
 

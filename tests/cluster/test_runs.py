@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.execute.observer import Observer
 from orchestrator.results.record import Status
-from orchestrator.run.host import artifact_store
-from orchestrator.run.job import Observer
+from orchestrator.store.blobs import artifact_blobs
 from tests.devices.stand_in import custom_card
 from tests.needs import need
 
@@ -47,7 +47,7 @@ def test_entries_go_to_their_vendors_cards_and_match_a_local_run(lab, project, w
         assert entry["tests"] == {"passed": 1, "failed": 0, "errored": 0, "skipped": 1}
         assert (entry["artifacts"], entry["tests"]) == (local.entries[name]["artifacts"], local.entries[name]["tests"])
         for artifact in entry["artifacts"]:
-            stored = artifact_store(remote.folder.parent).path(artifact["sha256"])
+            stored = artifact_blobs(remote.folder.parent).path(artifact["sha256"])
             assert stored.samefile(remote.folder / artifact["file"])
 
     def files(outcome):

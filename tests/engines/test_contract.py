@@ -6,16 +6,19 @@ import socket
 import subprocess
 import sys
 import threading
+import uuid
 from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
+from orchestrator.engines.archive import File, tar_stream
 from orchestrator.engines.docker_engine import DockerEngine
 from orchestrator.engines.embedded import EmbeddedEngine
-from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Exposure, File, Mount, Node
+from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Exposure, Mount, Node
 from orchestrator.errors import CancelledError, EngineError
 from orchestrator.owners import is_running
+from orchestrator.store import items
 from tests.support.waiting import wait_until
 
 
@@ -30,6 +33,13 @@ class Bench:
         container = self.engine.start(replace(self.spec, **changes), cancel=self.cancel)
         self.stack.callback(container.remove)
         return container
+
+    def save(self, container):
+        item = items.put(f"state-{uuid.uuid4().hex}")
+        image = container.save(item.folder).image
+        container.remove()
+        self.stack.callback(self.engine.discard, image)
+        return image
 
 
 @pytest.fixture(params=["embedded", "docker", "podman"])
@@ -88,21 +98,20 @@ def test_files_arrive_with_modes_links_and_times_and_can_be_saved(bench, tmp_pat
     name = "/src/sub/it's 长" + "g" * 120
     container = bench.start()
     files = [File("/src"), File("/src/sub"), File(name, 0o755, tmp_path / "content"), File("/src/link", link=name[5:])]
-    container.copy_in(files, mtime=1_000_000_000)
+    container.unpack(tar_stream(files, mtime=1_000_000_000, uid=0, gid=0))
     assert say(container, "cd /src; stat -c %Y sub; stat -Lc '%Y %a' link; ./link") == "1000000000\n1000000000 755\nran"
 
     say(container, "echo 1 >/src/a; echo 2 >/tmp/a; echo 3 >$HOME/a; mkdir -m 0 /src/shut")
-    image = container.save(temporary=False)
-    bench.stack.callback(bench.engine.discard, image)
-    say(container, "echo late >/src/a")
-    assert bench.engine.saved_size(image) > 0
+    image = bench.save(container)
+    assert bench.engine.holds(image)
     for _ in range(2):
         copy = bench.start(image=image)
         assert say(copy, "cat /src/a /tmp/a $HOME/a; echo changed >/src/a") == "1\n2\n3"
         copy.remove()
-    container.remove()
-    bench.engine.discard(image)
-    assert bench.engine.saved_size(image) is None
+
+    second = bench.start(image=image)
+    say(second, "rm /tmp/a; rm -r /src/sub; mkdir /src/sub; echo 4 >/src/sub/b")
+    assert say(bench.start(image=bench.save(second)), "cat /src/a /src/sub/*; ls /tmp/a 2>/dev/null || :") == "1\n4"
 
 
 def test_without_a_network_there_is_only_its_own_loopback(bench):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.folders import cache_folder, cache_id, held_alone
 from orchestrator.results.runs import RUN_FILE, load_run, run_ids
-from orchestrator.run.states import States
+from orchestrator.store.eviction import take_stock
 from tests.support.waiting import wait_until
 
 
@@ -35,14 +35,15 @@ def containers(daemon):
 def leftovers(reports, daemon=None):
     """Everything that should not be there while no run is at work, in words."""
     cache = cache_folder()
-    states = list(States().listing())
-    known = {state.image for _, _, state in states if state}
+    stock = take_stock()
+    known = {each.label.image for each in stock if each.label}
     found = [f"process {line}" for line in processes()]
-    found += [f"state without a record {folder}" for _, folder, state in states if not state]
-    found += [f"saved folder {folder}" for folder in cache.glob("saved/*") if str(folder) not in known]
-    temporary = [*cache.glob("scratch/*"), *cache.glob("sources/contents/partial/*"), *reports.glob(".store/partial/*")]
+    found += [f"item without a label {each.name}" for each in stock if not each.label]
+    found += [f"item of an ended run {each.name}" for each in stock if each.label and each.label.only_for]
+    temporary = [*cache.glob("scratch/*"), *cache.glob("store/*/contents/partial/*"), *reports.glob(".store/partial/*")]
     found += [f"temporary {path}" for path in temporary]
-    for folder in filter(Path.is_dir, (cache, reports, *reports.glob("[0-9]*"), *(row[1] for row in states))):
+    found += [f"lock on {each.name}" for each in stock if each.in_use]
+    for folder in filter(Path.is_dir, (cache, reports, *reports.glob("[0-9]*"))):
         with held_alone(folder) as alone:
             found += [f"lock on {folder}"] * (not alone)
     if daemon:

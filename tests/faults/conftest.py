@@ -19,8 +19,8 @@ def _leave_the_daemon_as_found(isolated, monkeypatch):
     if host := os.environ.get("SAMEBUILD_TEST_DOCKER"):
         monkeypatch.setenv("DOCKER_HOST", host)
         with closing(DockerEngine()) as engine:
-            for holding in engine.holdings():
-                holding.remove()
+            for resource in engine.resources():
+                resource.remove()
 
 
 @pytest.fixture

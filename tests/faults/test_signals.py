@@ -53,7 +53,7 @@ def test_a_signal_in_any_phase_keeps_what_was_done_and_leaves_nothing(project, e
         try:
             await_logs(project, process, "stuck", len(stuck))
             wait_until(lambda: list(verdicts(latest(project)).values()).count("passed") == len(done))
-            assert {"process", "container", "image", "temporary", "lock"} <= {
+            assert {"process", "container", "temporary", "lock"} <= {
                 each.split()[0] for each in leftovers(project.path / "reports", docker)
             }
         finally:
@@ -126,43 +126,40 @@ def test_termination_does_not_wait_for_a_git_server_that_stalls(project, entries
     assert_tidy(project)
 
 
-KILLED_WHILE_SAVING = """
-import os, sys
+KILLED_AT = """
+import os
 from orchestrator.cli import main
-from orchestrator.run import states
-states.States.add = lambda *_, **__: os.kill(os.getpid(), 9)
+from orchestrator.execute import states
+from orchestrator.run import runner
+from orchestrator.store import eviction
+{} = lambda *_, **__: os.kill(os.getpid(), 9)
 main(["run", "-j", "1"])
 """
+KILLS = {
+    "saving": ("states.keep", {}, "30g"),
+    "testing": ("runner.derive", {"network": ["build"]}, "30g"),
+    "evicting": ("eviction.delete_tree", {}, "1"),
+}
 
 
+@pytest.mark.parametrize("moment", KILLS)
 @pytest.mark.parametrize("engine", ["embedded", "docker", "podman"])
-def test_images_saved_just_before_a_kill_are_discarded_by_the_next_run(project, entries, request, engine):
+def test_the_next_run_clears_what_a_kill_left_in_the_store(project, entries, request, engine, moment):
     daemon = None if engine == "embedded" else request.getfixturevalue(engine)
-    temporary = {**DONE, "network": ["build"]}
-    entries({"temporary": temporary, "saved": DONE}, image=daemon.tiny_image if daemon else "host")
-    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING], cwd=project.path).returncode == -9
-    left = " ".join(leftovers(project.path / "reports", daemon))
-    assert "saved" in left and "temporary" in left
-    assert project.run("saved").exit_code == 0
-    assert_tidy(project, daemon)
-
-
-@pytest.mark.parametrize("step", ["states.write_cached", "states.delete_tree"], ids=["adding", "evicting"])
-@pytest.mark.parametrize("engine", ["embedded", "docker"])
-def test_a_kill_while_the_cache_changes_leaves_no_half_of_a_state(project, entries, request, engine, step):
-    daemon = None if engine == "embedded" else request.getfixturevalue(engine)
-    entries({"saved": DONE}, image=daemon.tiny_image if daemon else "host")
-    program = KILLED_WHILE_SAVING.replace("states.States.add", step)
-    with_no_room = os.environ | {"SAMEBUILD_CACHE_SIZE": "1"}
-    assert subprocess.run([sys.executable, "-c", program], cwd=project.path, env=with_no_room).returncode == -9
-    assert "saved" in " ".join(leftovers(project.path / "reports", daemon))
+    function, keys, cap = KILLS[moment]
+    entries({"saved": DONE | keys}, image=daemon.tiny_image if daemon else "host")
+    env = os.environ | {"SAMEBUILD_CACHE_SIZE": cap, "PYTHONPATH": str(REPOSITORY)}
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_AT.format(function)], cwd=project.path, env=env).returncode == -9
+    )
+    assert leftovers(project.path / "reports", daemon)
     assert project.run().exit_code == 0
     assert_tidy(project, daemon)
 
 
 def test_two_runs_at_once_in_one_checkout_do_not_meet(project, entries, finish, docker):
     """A reader looks on all the while, and never sees half a record."""
-    both = {"host": {"image": "host"}, "docker": {"image": docker.tiny_image}}
+    both = {"host": {"image": "host", "reuse": True}, "docker": {"image": docker.tiny_image}}
     entries(both, setup="echo ready >/tmp/ready", **DONE | {"build": "cp /tmp/ready out"})
     seen, over = [], threading.Event()
 

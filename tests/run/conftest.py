@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.matrix.load import load_matrix
-from orchestrator.run.job import Options
+from orchestrator.plan.options import Options
 from orchestrator.workflows.running import run_matrix
 
 

@@ -1,7 +1,7 @@
 import random
 import threading
 
-from orchestrator.run.capacity import Capacity
+from orchestrator.execute.capacity import Capacity
 
 GIB = 1 << 30
 

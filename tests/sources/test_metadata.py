@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 
+from orchestrator.plan.given import GivenSources
 from orchestrator.sources import git, history
 from orchestrator.sources.git_index import SOURCE_EPOCH, fit_index
 from orchestrator.sources.remote import snapshot_remote
-from orchestrator.sources.snapshot import take_snapshot
+from orchestrator.sources.snapshot import EXECUTABLE, FOLDER, LINK, content_of, take_snapshot
 from tests.support.projects import Project
 
 QUESTIONS = """
@@ -25,15 +26,15 @@ FILE_URLS = ("-c", "protocol.file.allow=always")
 
 
 def copy_of(taken, folder, epoch=SOURCE_EPOCH):
-    for file in taken.placed(str(folder)):
-        if file.link:
-            os.symlink(file.link, file.path)  # noqa: PTH211
-        elif file.content:
-            shutil.copyfile(file.content, file.path)
-            os.chmod(file.path, file.mode)  # noqa: PTH101
+    for path, value in sorted(GivenSources(taken, (), str(folder)).files.items()):
+        if sha256 := content_of(value):
+            shutil.copyfile(taken.content(sha256), path)
+            os.chmod(path, 0o755 if value.startswith(EXECUTABLE) else 0o644)  # noqa: PTH101
+        elif value == FOLDER:
+            os.mkdir(path)  # noqa: PTH102
         else:
-            os.mkdir(file.path)  # noqa: PTH102
-        os.utime(file.path, (epoch, epoch), follow_symlinks=False)
+            os.symlink(value.removeprefix(LINK), path)  # noqa: PTH211
+        os.utime(path, (epoch, epoch), follow_symlinks=False)
     return folder
 
 

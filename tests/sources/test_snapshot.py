@@ -4,17 +4,17 @@ import pytest
 
 from orchestrator.errors import EngineError, UnavailableError
 from orchestrator.sources import git, snapshot
-from orchestrator.sources.pruning import prune_sources
 from orchestrator.sources.remote import snapshot_remote
-from orchestrator.sources.snapshot import source_store, take_snapshot
+from orchestrator.sources.snapshot import EXECUTABLE, FOLDER, Contents, content_of, take_snapshot
 from tests.support.projects import Project
 
 
 def contents(taken):
     """What a container would get: text for a file, `-> target` for a link, and nothing for a folder."""
-    files = (file for file in taken.placed("") if file.content or file.link)
     return {
-        file.path[1:]: f"-> {file.link}" if file.link else file.content.read_text(errors="replace") for file in files
+        name: taken.content(sha256).read_text(errors="replace") if (sha256 := content_of(value)) else f"-> {value[2:]}"
+        for name, value in taken.files.items()
+        if value != FOLDER
     }
 
 
@@ -46,11 +46,7 @@ def test_it_holds_tracked_and_untracked_files_but_no_ignored_or_deleted_ones(pro
         "reports/mine.txt",
     }
     assert contents(taken)["link"] == "-> ./../outside"
-    assert {file.path: file.mode for file in taken.placed("", ["a.c", "run.sh"])} == {
-        "": 0o755,
-        "/a.c": 0o644,
-        "/run.sh": 0o755,
-    }
+    assert [taken.files[name].startswith(EXECUTABLE) for name in ("a.c", "run.sh")] == [False, True]
     assert (taken.record.commit, taken.record.dirty) == (commit, True)
 
 
@@ -94,7 +90,7 @@ def test_an_edit_of_the_same_size_and_time_is_seen_and_the_old_snapshot_stays(pr
 @pytest.mark.usefixtures("trusting")
 def test_damage_to_the_cache_never_reaches_a_container(project):
     def damage():
-        for path in source_store().files():
+        for path in Contents(str(project.path)).blobs.files():
             path.unlink()
             path.write_text("bad")
 
@@ -109,15 +105,16 @@ def test_damage_to_the_cache_never_reaches_a_container(project):
         contents(taken)
 
 
-def test_pruning_keeps_what_the_last_day_used(project, isolated):
-    project.write({"same": "same", "a": "old!"})
-    take_snapshot(project.path)
-    for path in (isolated / "cache/sources").rglob("*"):
-        os.utime(path, (0, 0))
-    project.write({"a": "new"})
-    take_snapshot(project.path)
-    assert prune_sources(max_bytes=0) == 4
-    assert sorted(path.read_text() for path in source_store().files()) == ["new", "same"]
+def test_old_versions_go_once_they_take_most_of_the_room_and_no_run_has_them(project, monkeypatch):
+    monkeypatch.setattr(snapshot, "_SPARE_BYTES", 0)
+    project.write({"a": "0" * 100_000})
+    held = take_snapshot(project.path)
+    for digit in "123":
+        project.write({"a": digit * 100_000})
+        take_snapshot(project.path)
+    assert contents(held) == {"a": "0" * 100_000}
+    del held
+    assert [path.read_text()[0] for path in take_snapshot(project.path).contents.blobs.files()] == ["3"]
 
 
 def test_a_git_url_is_resolved_to_a_commit_and_a_commit_needs_no_server(project, tmp_path):

@@ -11,9 +11,9 @@ from orchestrator.matrix.load import load_matrix
 from orchestrator.owners import current_owner
 from orchestrator.results.record import EntryChange, Status
 from orchestrator.results.runs import point_latest, run_ids, save_run
-from orchestrator.run.host import artifact_store
-from orchestrator.run.states import States
 from orchestrator.scratch import delete_tree
+from orchestrator.store.blobs import artifact_blobs
+from orchestrator.store.eviction import take_stock
 from orchestrator.workflows.running import run_matrix
 from tests.report.sample_runs import add_entry, new_run
 from tests.support.waiting import wait_until
@@ -44,7 +44,7 @@ def night(reports):
     def night(days, content=b"same", *, status=Status.PASSED, **fields):
         stored = new_run(reports, -days, started_at=time.time() - days * DAY, **fields)
         (artifact,) = add_entry(stored, "a", artifacts={"lib": content}, status=status).artifacts
-        kept = artifact_store(reports).path(artifact.sha256)
+        kept = artifact_blobs(reports).path(artifact.sha256)
         if not kept.exists():
             link_or_copy(stored.folder / artifact.file, kept)
         link_or_copy(kept, stored.folder / artifact.file)
@@ -82,7 +82,7 @@ def test_by_default_only_old_runs_beyond_the_newest_ten_go(night, clean, reports
     assert clean()["removed"] == would["removed"]
     assert [each["name"] for each in would["removed"]] == [oldest.run.id, "1 file"]
     assert run_ids(reports) == ids(*others)
-    assert [path.read_bytes() for path in artifact_store(reports).files()] == [b"same"]
+    assert [path.read_bytes() for path in artifact_blobs(reports).files()] == [b"same"]
     history = (reports / "index.html").read_text()
     assert (oldest.run.id in history, others[0].run.id in history) == (False, True)
 
@@ -112,7 +112,7 @@ def test_a_running_run_keeps_itself_and_what_it_will_be_compared_with(night, cle
     with in_use(reports), in_use(running.folder):
         clean(*EVERYTHING)
     assert run_ids(reports) == ids(against, on_the_way, previous, running, newest)
-    assert len(list(artifact_store(reports).files())) == 2
+    assert len(list(artifact_blobs(reports).files())) == 2
 
 
 def test_nothing_that_is_not_ours_goes(night, clean, reports, project, tmp_path):
@@ -122,14 +122,15 @@ def test_nothing_that_is_not_ours_goes(night, clean, reports, project, tmp_path)
     night(1)
     theirs = ["README.md", "2020/a", "20200101-000000-000/notes", "20200102-000000-000/run.json", ".store/ab/x"]
     project.write({f"reports/{name}": '{"format": 2}' for name in theirs})
-    for name in ("notes", "probes/notes.json", "saved/photos/a", "states/my/notes/a", "scratch/my.notes/a"):
-        (cache_folder() / name).parent.mkdir(parents=True, exist_ok=True)
-        (cache_folder() / name).touch()
-    before = files(reports, tmp_path / "outside", cache_folder())
+    cache = cache_folder().parent
+    for name in ("notes", "probes/a.json", "store/photos/a", "states/my/notes/a", "ccache/a", "scratch/my.notes/a"):
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).touch()
+    before = files(reports, tmp_path / "outside", cache)
     done = clean(*EVERYTHING, "--max-size", "0")
     assert done["removed"] == []
     assert "upgrade samebuild" in done["left"][0]["reason"]
-    assert files(reports, tmp_path / "outside", cache_folder()) == before
+    assert files(reports, tmp_path / "outside", cache) == before
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_a_limit_that_could_be_misread_is_refused(args, reports):
 def test_caches_go_by_age_and_the_next_run_gives_the_same_bytes(project, clean):
     entry = {"name": "a", "image": "host", "setup": "true", "build": "cp input out", "artifacts": "out"}
     project.write({"input": "content"})
-    project.matrix({"entries": [entry]})
+    project.matrix({"entries": [entry | {"reuse": True}]})
     first = run(project)
     (cache_folder() / "ccache").mkdir(exist_ok=True)
     assert clean()["removed"] == []
@@ -155,13 +156,13 @@ def test_caches_go_by_age_and_the_next_run_gives_the_same_bytes(project, clean):
     assert files(cache_folder()) == before
     assert clean()["removed"] == would["removed"]
     assert kinds(would) == {"saved state", "sources", "probes", "ccache"}
-    assert {path.name for path in files(cache_folder()) if path.parent.name != "templates"} == {"pruned"}
+    assert {path.name for path in files(cache_folder()) if path.parent.name != "templates"} == set()
     again = run(project)
     assert (again.build_reused, again.artifacts) == (False, first.artifacts)
 
 
 def test_a_workers_store_is_held_to_the_limits(clean):
-    store = artifact_store(cache_folder() / "worker")
+    store = artifact_blobs(cache_folder() / "worker")
     for days in (1, 2, 90):
         write_atomically(path := store.path(f"{days:064}"), bytes(1000))
         os.utime(path, (time.time() - days * DAY,) * 2)
@@ -173,7 +174,7 @@ def test_a_real_run_is_left_alone_and_what_it_leaves_when_killed_goes(project, c
     project.matrix({"entries": [{"name": "a", "image": "host", "setup": "true", "build": "echo begun; sleep 600"}]})
     process = project.start("run")
     wait_until(lambda: any(b"begun" in log.read_bytes() for log in reports.glob("2*/entries/a/build.log")))
-    wait_until(lambda: any(state for _, _, state in States().listing()))
+    wait_until(lambda: any(each.label and each.name.startswith("state") for each in take_stock()))
     done = clean(*EVERYTHING, "--max-size", "0")
     assert done["removed"] == []
     assert "a run is using this cache folder" in [each["reason"] for each in done["left"]]
@@ -195,17 +196,17 @@ def test_on_a_shared_daemon_each_cache_folder_removes_only_its_own(engine, reque
         volumes = [volume for volume in api.volumes()["Volumes"] or () if cache_id() in volume["Name"]]
         return len(images), len(volumes)
 
-    mine, theirs = cache_folder(), cache_folder().with_name("theirs")
+    mine, theirs = cache_folder().parent, cache_folder().parent.with_name("theirs")
     image = run(project).inputs.image_id
     monkeypatch.setenv("SAMEBUILD_CACHE_DIR", str(theirs))
     assert run(project).inputs.image_id == image
 
     monkeypatch.setenv("SAMEBUILD_CACHE_DIR", str(mine))
     assert clean()["removed"] == []
-    delete_tree(mine / "states")
-    assert kinds(clean("--dry-run", *EVERYTHING, "--only", "caches")) == {"leftover", "probes", "ccache"}
+    delete_tree(cache_folder() / "store")
+    assert kinds(clean("--dry-run", *EVERYTHING, "--only", "caches")) == {"probes", "ccache"}
     assert (clean()["removed"], held()) == ([], (1, 1))  # the process that saved it is still alive
-    monkeypatch.setattr("orchestrator.engines.docker_holdings.is_gone", lambda owner: owner == current_owner())
+    monkeypatch.setattr("orchestrator.engines.docker_resources.is_gone", lambda owner: owner == current_owner())
     assert (kinds(clean()), held()) == ({"leftover"}, (0, 1))
     assert "image" in kinds(clean(*EVERYTHING))
     assert held() == (0, 0)

@@ -14,7 +14,13 @@ from tests.support.reports import junit
 
 
 def entry(name, **settings):
-    return {"name": name, "image": "host", "build": "echo steady >out.txt", "artifacts": ["out.txt"]} | settings
+    return {
+        "name": name,
+        "image": "host",
+        "reuse": True,
+        "build": "echo steady >out.txt",
+        "artifacts": ["out.txt"],
+    } | settings
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,10 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 from orchestrator.folders import link_or_copy
 from orchestrator.matrix.load import load_matrix
+from orchestrator.plan.resolved import blank_result
 from orchestrator.report.own_files import PAGE_FILE
 from orchestrator.results.record import Run, Source, Status
 from orchestrator.results.runs import StoredRun, run_ids
-from orchestrator.run.job import blank_result
 from orchestrator.scratch import delete_tree
 from orchestrator.sources import git
 from orchestrator.workflows.ci import working

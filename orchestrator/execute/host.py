@@ -1,29 +1,27 @@
-"""What the entries of a run share on one host: engines, images, cores and the artifact store."""
+"""What the entries of a run share on one host: engines, images, cores and the store."""
 
+import os
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from orchestrator.artifacts.store import Store
 from orchestrator.engines.seam import HOST_IMAGE, Container, Engine, Image, Recipe
 from orchestrator.errors import SamebuildError
+from orchestrator.execute.capacity import Capacity
+from orchestrator.execute.network import network_settings
+from orchestrator.execute.observer import Observer
 from orchestrator.folders import cache_folder, in_use, key_of
+from orchestrator.plan.step import Step
 from orchestrator.results.masking import Masker, without_credentials
-from orchestrator.run.capacity import Capacity
-from orchestrator.run.job import Job, Observer
-from orchestrator.run.network import network_settings
-from orchestrator.run.states import States
-from orchestrator.scratch import scratch_root, sweep
-from orchestrator.sources.snapshot import source_store
+from orchestrator.scratch import owned_name, scratch_root, sweep
+from orchestrator.store import eviction
+from orchestrator.store.blobs import artifact_blobs
 
 _PARALLEL_PULLS = 4
-
-
-def artifact_store(reports: Path) -> Store:
-    return Store(reports / ".store")
 
 
 def open_engine(*, embedded: bool) -> Engine:
@@ -47,15 +45,25 @@ class PendingImage:
 
 
 class Host:
-    """Leaving it removes every container and temporary image, and trims the caches."""
+    """Leaving it removes every container, and every state that only this run could use."""
 
     def __init__(
-        self, reports: Path, *, cancel: threading.Event, observer: Observer, capacity: Capacity | None = None
+        self,
+        reports: Path,
+        *,
+        cancel: threading.Event,
+        observer: Observer,
+        capacity: Capacity | None = None,
+        name: str = "",
     ) -> None:
         self.cancel, self.observer = cancel, observer
         self.capacity = capacity or Capacity()
-        self.artifacts = artifact_store(reports)
-        self.states = States()
+        self.name, self.started_at = name or os.uname().nodename, time.time()
+        self.run = owned_name()
+        """Marks the states that no other run may use."""
+        self.artifacts = artifact_blobs(reports)
+        self._cap_bytes = eviction.size_cap_bytes()
+        self._eviction_is_due = False
         self.network = network_settings()
         self._lock = threading.Lock()
         self._locks: dict[str, threading.Lock] = {}
@@ -70,20 +78,36 @@ class Host:
         self._using_caches.enter_context(in_use(cache_folder()))
         self._chores.submit(sweep, scratch_root())
         self._chores.submit(self.artifacts.sweep)
-        self._chores.submit(source_store().sweep)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         for pool in (*self._pulls.values(), self._chores):
             pool.shutdown()
-        engines = [engine for engine in self._engines.values() if not isinstance(engine, SamebuildError)]
-        self.states.release()
-        if self.states.grew and not self.cancel.is_set():
-            with suppress(OSError, SamebuildError):
-                self.states.trim(engines)
-        for engine in engines:
-            engine.close()
+        self._evict(ended=self.run)
+        for engine in self._engines.values():
+            if not isinstance(engine, SamebuildError):
+                engine.close()
         self._using_caches.close()
+
+    def evict_soon(self) -> None:
+        """After the store has grown, or some of it has gone out of use."""
+        if not self._eviction_is_due:
+            self._eviction_is_due = True
+            self._chores.submit(self._evict)
+
+    def _evict(self, *, ended: str | None = None) -> None:
+        with self.lock("eviction"), suppress(OSError):
+            self._eviction_is_due = False
+            evictor = eviction.Evictor(self._discard)
+            for stock, _ in eviction.unwanted(eviction.take_stock(), max_bytes=self._cap_bytes, ended=ended):
+                evictor.evict(stock)
+
+    def _discard(self, image: str) -> bool:
+        """A daemon that is out of reach loses the image to the sweep of a later run."""
+        try:
+            return self.engine(image).discard(image)
+        except SamebuildError:
+            return True
 
     def lock(self, key: str) -> threading.Lock:
         """The same lock for the same key."""
@@ -96,28 +120,29 @@ class Host:
             if embedded not in self._engines:
                 try:
                     self._engines[embedded] = engine = open_engine(embedded=embedded)
-                    self._chores.submit(engine.sweep)
+                    with suppress(RuntimeError):  # the run is over, and only an eviction needs the engine
+                        self._chores.submit(engine.sweep)
                 except SamebuildError as error:
                     self._engines[embedded] = error
         if isinstance(found := self._engines[embedded], SamebuildError):
             raise type(found)(str(found))
         return found
 
-    def image(self, job: Job) -> PendingImage:
-        """Starts to find, pull or build a job's image, unless that has begun."""
-        key = key_of([str(job.image), job.entry.platform])
+    def image(self, step: Step) -> PendingImage:
+        """Starts to find, pull or build a step's image, unless that has begun."""
+        key = key_of([str(step.image), step.description.settings.platform])
         with self._lock:
             if new := key not in self._images:
                 self._images[key] = PendingImage()
             pending = self._images[key]
-            if job.entry.name not in pending.entries:
-                pending.entries.append(job.entry.name)
+            if step.entry not in pending.entries:
+                pending.entries.append(step.entry)
         if new:
-            self._pulls[job.image == HOST_IMAGE].submit(self._resolve, job, pending)
+            self._pulls[step.image == HOST_IMAGE].submit(self._resolve, step, pending)
         return pending
 
-    def _resolve(self, job: Job, pending: PendingImage) -> None:
-        arguments = [] if isinstance(job.image, str) else job.image.args.values()
+    def _resolve(self, step: Step, pending: PendingImage) -> None:
+        arguments = [] if isinstance(step.image, str) else step.image.args.values()
         masker = Masker(urls=[*network_settings().env.values(), *arguments])
 
         def progress(line: str) -> None:
@@ -128,8 +153,10 @@ class Host:
                 self.observer.said(pending.entries[0], f"{line}\n".encode(errors="replace"))
 
         try:
-            engine = self.engine(job.image)
-            image = engine.resolve(job.image, platform=job.entry.platform, progress=progress, cancel=self.cancel)
+            engine = self.engine(step.image)
+            image = engine.resolve(
+                step.image, platform=step.description.settings.platform, progress=progress, cancel=self.cancel
+            )
             pending.future.set_result(image)
         except Exception as error:
             pending.future.set_exception(error)

@@ -12,14 +12,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.artifacts.digest import Hasher
-from orchestrator.artifacts.store import Store
+from orchestrator.artifacts.digest import Md5
 from orchestrator.engines.shell import Shell, Sink
 from orchestrator.folders import link_or_copy
 from orchestrator.matrix.entry import PREFIX_VARIABLE
+from orchestrator.plan.environment import OWN_PATH, PREFIX_PATH
 from orchestrator.results.masking import SecretFinder
 from orchestrator.results.record import Artifact
-from orchestrator.run.environment import OWN_PATH, PREFIX_PATH
+from orchestrator.store.blobs import Blobs
 
 MAX_FILES = 20_000
 MAX_ARTIFACT_BYTES = 64 << 30
@@ -105,7 +105,7 @@ def collect_artifacts(
     patterns: Iterable[str],
     *,
     source_path: str,
-    store: Store,
+    store: Blobs,
     run_folder: Path,
     entry_folder: str,
     secrets: Mapping[str, str],
@@ -130,14 +130,14 @@ def collect_artifacts(
 
 
 def _keep(
-    shell: Shell, found: Found, path: str, file: str, source_path: str, store: Store, finder: SecretFinder
+    shell: Shell, found: Found, path: str, file: str, source_path: str, store: Blobs, finder: SecretFinder
 ) -> Artifact:
-    hasher = Hasher()
+    md5 = Md5()
     finder.update(os.fsencode(path))
     with store.arrival() as arrival:
 
         def sink(chunk: bytes) -> None:
-            hasher.update(chunk)
+            md5.update(chunk)
             finder.update(chunk)
             if finder.found:
                 return
@@ -146,6 +146,5 @@ def _keep(
         read(shell, found, sink, within=(source_path, OWN_PATH), max_bytes=MAX_ARTIFACT_BYTES)
         if finder.found:
             raise OutputError(f"{path} holds the secret {finder.found}, so it was not kept")
-        digest = hasher.digest()
-        arrival.keep(digest.sha256)
-    return Artifact(path=path, size_bytes=digest.size_bytes, md5=digest.md5, sha256=digest.sha256, file=file)
+        sha256 = arrival.keep()
+    return Artifact(path=path, size_bytes=md5.size_bytes, md5=md5.hexdigest(), sha256=sha256, file=file)

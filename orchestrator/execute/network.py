@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.engines.seam import File
+from orchestrator.engines.archive import File
 
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _INDEXES = (
@@ -32,7 +32,7 @@ _CERTIFICATES = (
     "NODE_EXTRA_CA_CERTS",
     "CONDA_SSL_VERIFY",
 )
-_FOLDER = "/matrix/certificates"
+CERTIFICATES_PATH = "/matrix/certificates"
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,6 @@ def network_settings() -> NetworkSettings:
     bundles: dict[str, str] = {}
     for name in _CERTIFICATES:
         if os.access(path := given.get(name, ""), os.R_OK) and Path(path).is_file():
-            env[name] = bundles.setdefault(path, f"{_FOLDER}/{len(bundles)}.pem")
+            env[name] = bundles.setdefault(path, f"{CERTIFICATES_PATH}/{len(bundles)}.pem")
     files = [File(inside, 0o644, Path(path)) for path, inside in bundles.items()]
-    return NetworkSettings(env, [File(_FOLDER), *files] if files else [])
+    return NetworkSettings(env, [File(CERTIFICATES_PATH), *files] if files else [])

@@ -9,11 +9,12 @@ from typing import Any
 import docker
 
 from orchestrator.engines.docker_api import calling
-from orchestrator.engines.docker_container import OWNER_LABEL, SAVED_REPOSITORY, TEMPORARY_REPOSITORY
-from orchestrator.engines.seam import Holding, HoldingKind
+from orchestrator.engines.docker_container import OWNER_LABEL, SAVED_REPOSITORY
+from orchestrator.engines.seam import Resource, ResourceKind
 from orchestrator.errors import EngineError
 from orchestrator.folders import cache_folder, cache_id, write_atomically
 from orchestrator.owners import is_gone
+from orchestrator.store.items import read_label
 
 CACHE_LABEL = "samebuild.cache"
 BUILT_REPOSITORY = "samebuild-image"
@@ -49,9 +50,9 @@ def claim(api: docker.APIClient, image_id: str) -> None:
         api.tag(image_id, _CLAIM_REPOSITORY, tag)
 
 
-def holdings(api: docker.APIClient) -> list[Holding]:
+def resources(api: docker.APIClient) -> list[Resource]:
     with calling("list containers, images and volumes"):
-        return [*_containers(api), *_saved_images(api), *_built_images(api), *_volumes(api)]
+        return [*_containers(api), *orphaned_images(api), *_built_images(api), *_volumes(api)]
 
 
 def _removal(action: Callable[[], object], *, stamp: str | None = None) -> Callable[[], bool]:
@@ -74,23 +75,34 @@ def _tags(image: dict[str, Any], repository: str) -> list[str]:
     return [name for name in names if name.startswith(f"{repository}:")]
 
 
-def _containers(api: docker.APIClient) -> Iterator[Holding]:
+def _containers(api: docker.APIClient) -> Iterator[Resource]:
     for container in api.containers(all=True, filters={"label": f"{CACHE_LABEL}={cache_id()}", "name": "samebuild-"}):
         if is_gone(container["Labels"].get(OWNER_LABEL, "")):
             remove = _removal(partial(api.remove_container, container["Id"], force=True, v=True))
-            yield Holding(HoldingKind.CONTAINER, container["Names"][0].lstrip("/"), 0, container["Created"], remove)
+            yield Resource(ResourceKind.CONTAINER, container["Names"][0].lstrip("/"), 0, container["Created"], remove)
 
 
-def _saved_images(api: docker.APIClient) -> Iterator[Holding]:
-    for image in api.images(filters={"label": f"{CACHE_LABEL}={cache_id()}"}):
-        for name in (*_tags(image, SAVED_REPOSITORY), *_tags(image, TEMPORARY_REPOSITORY)):
-            with suppress(docker.errors.NotFound):
-                size_bytes, remove = api.history(name)[0]["Size"], _removal(partial(api.remove_image, name))
-                maker_gone = is_gone(image["Labels"].get(OWNER_LABEL, ""))
-                yield Holding(HoldingKind.SAVED, name, size_bytes, image["Created"], remove, maker_gone)
+def remove_image(api: docker.APIClient, name: str) -> bool:
+    """Whether it is gone. By default a daemon also removes each untagged image below it, which may be the user's."""
+    return _removal(partial(api.remove_image, name, noprune=True))()
 
 
-def _built_images(api: docker.APIClient) -> Iterator[Holding]:
+def orphaned_images(api: docker.APIClient) -> list[Resource]:
+    """Saved images of this cache folder whose item was evicted or never finished, each before the one that it rests on.
+
+    Another container may have this host's name and cache path, so the process that saved one must have ended too.
+    """
+    with calling("list images"):
+        images = api.images(filters={"label": f"{CACHE_LABEL}={cache_id()}"})
+    return [
+        Resource(ResourceKind.SAVED, name, 0, image["Created"], partial(remove_image, api, name))
+        for image in sorted(images, key=lambda image: (image["Created"], image["Size"]), reverse=True)
+        for name in _tags(image, SAVED_REPOSITORY)
+        if is_gone(image["Labels"].get(OWNER_LABEL, "")) and not read_label(name.partition(":")[2])
+    ]
+
+
+def _built_images(api: docker.APIClient) -> Iterator[Resource]:
     def leave(image_id: str, own: str) -> None:
         image = api.inspect_image(image_id)
         if _tags(image, _CLAIM_REPOSITORY) == [own]:
@@ -102,10 +114,10 @@ def _built_images(api: docker.APIClient) -> Iterator[Holding]:
         for name in _tags(image, _CLAIM_REPOSITORY):
             if (tag := name.partition(":")[2]).startswith(f"{cache_id()}-"):
                 remove = _removal(partial(leave, image["Id"], name), stamp=tag)
-                yield Holding(HoldingKind.BUILT, name, image["Size"], _last_use(tag), remove)
+                yield Resource(ResourceKind.BUILT, name, image["Size"], _last_use(tag), remove)
 
 
-def _volumes(api: docker.APIClient) -> Iterator[Holding]:
+def _volumes(api: docker.APIClient) -> Iterator[Resource]:
     names = [volume["Name"] for volume in api.volumes()["Volumes"] or () if volume["Name"].startswith(ccache_volume())]
     sizes = {}
     if names:
@@ -113,4 +125,4 @@ def _volumes(api: docker.APIClient) -> Iterator[Holding]:
             sizes = {volume["Name"]: volume["UsageData"]["Size"] for volume in api.df()["Volumes"]}
     for name in names:
         remove = _removal(partial(api.remove_volume, name), stamp=name)
-        yield Holding(HoldingKind.CCACHE, name, max(sizes.get(name, 0), 0), _last_use(name), remove)
+        yield Resource(ResourceKind.CCACHE, name, max(sizes.get(name, 0), 0), _last_use(name), remove)

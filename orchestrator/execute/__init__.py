@@ -1,0 +1,1 @@
+"""Running one step on this host, or taking it from the store."""

@@ -1,0 +1,1 @@
+"""From an entry to its steps and their keys. Nothing here reads a file, a clock or an engine."""
