@@ -59,6 +59,17 @@ class ServiceError(SamebuildError):
     """A CI service's API cannot be reached, or refuses a request."""
 
 
+class DamagedPackError(SamebuildError):
+    """A file that came from another host is not the one that its name stands for."""
+
+    def __init__(self, sha256: str) -> None:
+        super().__init__(sha256)
+        self.sha256 = sha256
+
+    def __str__(self) -> str:
+        return f"the pack {self.sha256} is damaged: its content is not what its name says"
+
+
 class UnavailableError(SamebuildError):
     """This host lacks an engine, image, compiler or device. An `optional` entry is skipped."""
 

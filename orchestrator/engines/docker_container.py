@@ -1,5 +1,6 @@
 """One Docker or Podman container."""
 
+import json
 import os
 import shlex
 import shutil
@@ -18,7 +19,7 @@ import docker
 
 from orchestrator.engines import image_volumes
 from orchestrator.engines.docker_api import Client, calling
-from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Saved
+from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Image, Saved
 from orchestrator.engines.shell import Shell
 from orchestrator.errors import CancelledError, EngineError, UnavailableError
 from orchestrator.store.blobs import BLOCK_BYTES
@@ -228,12 +229,16 @@ class DockerContainer:
         with calling("copy files into the container"):
             self._api.put_archive(self._name, "/", chunks())
 
-    def save(self, item: Path) -> Saved:
+    def save(self, item: Path, *, like: Image | None = None) -> Saved:
         self._carry_volumes(image_volumes.SAVE)
         new_files = self.shell.capture(_COUNT_NEW_FILES)[1].split()
         image = f"{SAVED_REPOSITORY}:{item.name}"
+        changes = (
+            [f"USER {like.user or 0}", *(f"VOLUME {json.dumps([path])}" for path in like.volumes)] if like else None
+        )
         with calling("save the container's files"):
-            self._api.commit(self._name, SAVED_REPOSITORY, item.name, pause=False)  # only the idle shell is running
+            # Only the idle shell is running, so it needs no pause.
+            self._api.commit(self._name, SAVED_REPOSITORY, item.name, pause=False, changes=changes)
             size_bytes = int(self._api.history(image)[0]["Size"])
         # The daemon counts bytes, where the disk gives each file whole blocks.
         return Saved(image, size_bytes + BLOCK_BYTES * sum(int(n) for n in new_files if n.isdigit()), in_daemon=True)

@@ -16,6 +16,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -142,7 +143,7 @@ class ImageResolver:
         text = recipe.dockerfile.read_text(encoding="utf-8-sig", errors="replace")
         fingerprint = self._fingerprint(recipe, text)
         if image := self._find(self._tag(recipe, text, fingerprint)):
-            return image
+            return self._with_base(image, self._bases(recipe, text))
         bases = self._bases(recipe, text)
         for base in bases:
             self.pull(base)
@@ -190,8 +191,28 @@ class ImageResolver:
                     "\n".join([f"cannot build {recipe.dockerfile}: {event['error'].strip()}", *last_lines])
                 )
         if image := self._find(tag):
-            return image
+            return self._with_base(image, bases)
         raise EngineError(f"cannot build {recipe.dockerfile}: the build ended without an image")
+
+    def _with_base(self, image: Image, references: list[str]) -> Image:
+        """With what another host needs to make the same image from its base: the one that has most of its layers."""
+        bases = {reference: base for reference in references if (base := self._find(reference))}
+        with calling("look up the image"):
+            details = self._api.inspect_image(image.id)
+            layers = {name: self._api.inspect_image(base.id)["RootFS"]["Layers"] for name, base in bases.items()}
+        below = [name for name, own in layers.items() if details["RootFS"]["Layers"][: len(own)] == own]
+        if not below:
+            return image
+        reference, config = max(below, key=lambda name: len(layers[name])), details["Config"]
+        return replace(
+            image,
+            base=reference,
+            base_id=bases[reference].id,
+            base_digest=bases[reference].digest,
+            env=dict(variable.partition("=")[::2] for variable in config.get("Env") or ()),
+            user=config.get("User") or "",
+            volumes=sorted(config.get("Volumes") or ()),
+        )
 
     def _fingerprint(self, recipe: Recipe, text: str) -> str:
         digest = hashlib.sha256(json.dumps([text, sorted(recipe.args.items()), self._platform]).encode())

@@ -311,7 +311,7 @@ class EmbeddedContainer:
             if process.returncode:
                 raise EngineError(f"cannot copy files into the container: {log.readline().strip()}")
 
-    def save(self, item: Path) -> Saved:
+    def save(self, item: Path, *, like: Image | None = None) -> Saved:
         self._end()
         layer = str((self._folder / "files").rename(item / "files"))
         below = read_cached(Path(self._below[0]).with_name(_LAYERS))["stamps"] if self._below else []

@@ -37,6 +37,13 @@ class Image:
     """What containers start from. For the embedded engine, a stamp of the host's toolchain."""
     digest: str | None = None
     """The registry's `name@sha256:...`, for an image that came from one."""
+    base: str | None = None
+    """For a recipe's image: the reference that its last stage rests on. The fields below are set only with it."""
+    base_id: str | None = None
+    base_digest: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    user: str = ""
+    volumes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -162,8 +169,11 @@ class Container(Protocol):
     def unpack(self, tar: Iterable[bytes]) -> None:
         """Add or replace files from a tar stream whose names start at the root."""
 
-    def save(self, item: Path) -> Saved:
-        """Keep its files for as long as that item of the store exists. Afterwards it can only be removed."""
+    def save(self, item: Path, *, like: Image | None = None) -> Saved:
+        """Keep its files for as long as that item of the store exists. Afterwards it can only be removed.
+
+        The saved image gets the user and the volumes of `like`.
+        """
 
     def memory_kills(self) -> int:
         """How many of its processes were killed for want of memory so far."""

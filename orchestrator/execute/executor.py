@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.devices.exposure import driver_digest
-from orchestrator.engines.seam import HOST_IMAGE, Engine, Image
+from orchestrator.engines.seam import HOST_IMAGE, Engine, Image, Recipe
 from orchestrator.errors import CancelledError, SamebuildError, UnavailableError
 from orchestrator.execute import compilers, reasons, states
 from orchestrator.execute.building import build
@@ -30,6 +30,7 @@ from orchestrator.results.record import EntryResult, Phase, StepRecord
 from orchestrator.store import items
 
 _IMAGE_PATIENCE_SECONDS = 1.0
+_IMAGE = "the image"
 
 
 def execute(step: Step, parent: State | None, host: Host, claim: Claim, run_folder: Path) -> StepResult:
@@ -86,6 +87,8 @@ class _Execution:
 
     def _await_image(self) -> Image:
         host, phases = self._host, self._phases
+        if self._parent and isinstance(self._step.image, Recipe):  # it may come from a host that has built the recipe
+            return Image(self._parent.parts[_IMAGE])
         pending, started_at = host.image(self._step), time.time()
         if not wait([pending.future], _IMAGE_PATIENCE_SECONDS).done:
             with self._claim.aside(host.cancel):
@@ -121,7 +124,7 @@ class _Execution:
         """Of its key: the description's, and what only this host can tell."""
         step, description = self._step, self._step.description
         parts = keys.described(description)
-        parts["the host's toolchain" if step.image == HOST_IMAGE else "the image"] = image.id
+        parts["the host's toolchain" if step.image == HOST_IMAGE else _IMAGE] = image.id
         if self._parent and self._parent.name:
             parts[reasons.PARENT] = self._parent.name
         if step.name != SOURCE_STEP and (driver := driver_digest(description.vendor)):

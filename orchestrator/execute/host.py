@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -128,8 +129,9 @@ class Host:
             raise type(found)(str(found))
         return found
 
-    def image(self, step: Step) -> PendingImage:
+    def image(self, step: Step, instead: str | Recipe | None = None) -> PendingImage:
         """Starts to find, pull or build a step's image, unless that has begun."""
+        step = replace(step, image=instead or step.image)
         key = key_of([str(step.image), step.description.settings.platform])
         with self._lock:
             if new := key not in self._images:

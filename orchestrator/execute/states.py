@@ -78,9 +78,14 @@ def keep(state: State, result: EntryResult, entry_folder: Path, label: Label) ->
         link_or_copy(entry_folder / path, folder / _OUTPUTS / path)
         outputs[path] = known.get(file) or sha256_of(entry_folder / path) or ""
     state = replace(state, record=to_json(result), outputs=outputs)
+    seal(state, label)
+    return state
+
+
+def seal(state: State, label: Label) -> None:
+    folder = state.item.folder
     write_cached(folder / _FACTS, {name: value for name, value in vars(state).items() if name != "item"})
     state.item.seal(replace(label, size_bytes=label.size_bytes + items.disk_bytes(folder)))
-    return state
 
 
 def open_state(item_name: str) -> State | None:
