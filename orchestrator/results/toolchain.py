@@ -25,6 +25,21 @@ class Compiler:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ObjectCounts:
+    """What the compiler cache did for a build."""
+
+    hit: int = 0
+    missed: int = 0
+    not_cacheable: int = 0
+    commonest_reason: str | None = None
+    """Why objects were not cacheable."""
+
+    def __str__(self) -> str:
+        refused = f", {self.not_cacheable} not cacheable ({self.commonest_reason})" if self.not_cacheable else ""
+        return f"{self.hit} hit, {self.missed} missed{refused}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Toolchain:
     compilers: list[Compiler] = field(default_factory=list)
     tools: dict[str, str] = field(default_factory=dict)
@@ -35,6 +50,8 @@ class Toolchain:
     """How `used` was learnt."""
     additions: list[str] = field(default_factory=list)
     """What samebuild added to make the build reproducible or fast."""
+    objects: ObjectCounts | None = None
+    """None if the compiler cache was off, or nothing was compiled."""
 
 
 def describe(toolchain: Toolchain | None) -> str:

@@ -5,8 +5,10 @@ The work is done by the scripts in `sh/`, which this module installs in the cont
 
 import hashlib
 import os
+import posixpath
 import re
 import shlex
+import sys
 from dataclasses import dataclass, field
 
 from orchestrator.devices.vendor import Vendor
@@ -25,13 +27,28 @@ _DEPEND_MODE = ">= 3.7"
 # Where no shell expands them, as under sccache, these are harmless definitions.
 _NVCC_FLAG = f"-Xcompiler=-D__samebuild=`{HOME}/nvcc-host`"
 _CUDAFE_FLAG = f"-D__samebuild=`{HOME}/nvcc-seed`"
-_NVCC_HOOKS = ("nvcc-host", "nvcc-seed", "nvcc-fatbin")
 _LAUNCHERS = [f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP")]
-# A new header can hide an old one of the same name, which no list of dependencies shows.
-_LIST_HEADERS = (
-    f"find . /matrix -name .git -prune -o -path {HOME} -prune -o \\( -name '*.h' -o -name '*.h[hpx+]*' "
-    f"-o -name '*.cuh' -o -name '*.in[cl]' -o -name '*.[it][pc][pc]' \\) -print | LC_ALL=C sort | cksum"
-)
+_BYTES_PER_THREAD = 2 << 30
+_SHARED = ("log.sh", "folders.sh")
+# Each file in the container, and the scripts that it is made of. A stub reads one of the first; the next are run.
+_SOURCED = {
+    "compile": (*_SHARED, "names.sh", "jobs.sh", "link.sh", "compile.sh"),
+    "assemble": ("log.sh", "assemble.sh"),
+    "archive": ("archive.sh",),
+    "launch": ("launch.sh",),
+    "linker": ("folders.sh", "link.sh", "linker.sh"),
+    "exec": ("exec.bash",),
+    "cache": ("cache.sh",),
+    "key": ("words.awk", "options.awk", "programs.awk", "key.awk"),
+    "lookups": ("words.awk", "includes.awk", "lookups.awk"),
+    **dict.fromkeys(("object.c", "calls", "objects"), ()),
+}
+_PROGRAMS = {
+    "launcher": ("launcher.sh",),
+    "pytorch-nvcc": ("pytorch-nvcc.sh",),
+    "miss": ("folders.sh", "jobs.sh", "miss.sh"),
+    **{hook: (*_SHARED, f"{hook}.sh") for hook in ("nvcc-host", "nvcc-seed", "nvcc-fatbin")},
+}
 
 
 @dataclass(frozen=True)
@@ -44,9 +61,8 @@ class Assistance:
 
 def signature(entry: Entry, vendor: Vendor) -> str:
     """A digest of all that we add to a build, for its key. Our comments and this host are no part of it."""
-    ours = [script(name) for name in script_names() if name != "probe.sh"]
-    assisted = [ours, _NVCC_FLAG, _CUDAFE_FLAG, _LAUNCHERS] if entry.reproducible or entry.ccache else []
-    added = [entry.reproducible, entry.ccache, vendor.arch_variables(entry.arch), assisted]
+    stubs = [_stubs_digest(entry.reproducible), _LAUNCHERS, vendor.compilers]
+    added = [entry.ccache, vendor.arch_variables(entry.arch), stubs if entry.reproducible or entry.ccache else None]
     return hashlib.sha256(repr(added).encode()).hexdigest()
 
 
@@ -62,21 +78,25 @@ def prepare(
     """Install the stubs, in one container call.
 
     With `ccache=False` nothing is taken from any ccache, yet the build sees the same paths and gives the same bytes.
-    Objects are shared only under one `image_key`, since a header that one image lacks is in no list of dependencies.
     """
     prelude = [_default(*pair) for pair in (vendor.arch_variables(entry.arch) if vendor else {}).items()]
-    prelude += [] if ccache else ["export CCACHE_DISABLE=1"]
+    prelude += [] if ccache else ["export CCACHE_DISABLE=1 SCCACHE_RECACHE=1"]
     has_ccache = entry.ccache and in_range(toolchain.tools.get("ccache", "0"), _DEPEND_MODE)
-    if not (entry.reproducible or has_ccache):
+    if not (entry.reproducible or entry.ccache):
         return Assistance("\n".join(prelude))
-    pin_nvcc = entry.reproducible and any(compiler.family == NVCC for compiler in toolchain.compilers)
+    has_nvcc = any(compiler.family == NVCC for compiler in toolchain.compilers)
+    pin_nvcc = entry.reproducible and has_nvcc
+    threads = min(entry.cpus or len(os.sched_getaffinity(0)), (entry.memory or sys.maxsize) // _BYTES_PER_THREAD)
     settings = {
         "sb_pin": "1" if entry.reproducible else "",
-        "sb_nvcc_flag": _NVCC_FLAG if pin_nvcc else "",
+        "sb_nvcc_flag": _NVCC_FLAG,
         "sb_cudafe_flag": _CUDAFE_FLAG,
-        "sb_ccache": CCACHE_PATH if has_ccache and ccache else "",
+        "sb_vendor_compilers": " ".join(map(posixpath.basename, vendor.compilers if vendor else ())),
+        "sb_ccache": CCACHE_PATH if entry.ccache and ccache else "",
         "sb_ccache_size": f"{max(_size_bytes() >> 10, 1)}Ki",
-        "sb_toolchain": _digest(toolchain, image_key),
+        "sb_signature": _stubs_digest(entry.reproducible),
+        "sb_most_threads": str(int(threads)),
+        "sb_kilobytes_each": str(_BYTES_PER_THREAD >> 10),
     }
     captured = workspace.capture(_installer(settings, has_ccache))
     if "@@ done" not in captured.text:
@@ -85,6 +105,8 @@ def prepare(
     for mirror, folder in re.findall(r"^@@ mirror ([^:\n]*):(.*)$", captured.text, re.MULTILINE):
         prelude.append(_put_before(mirror, folder))
     prelude += [_default(name, f"{HOME}/launcher") for name in _LAUNCHERS]
+    if has_nvcc and not any(compiler.family == "hipcc" for compiler in toolchain.compilers):
+        prelude.append(_default("PYTORCH_NVCC", f"{HOME}/pytorch-nvcc"))
     if pin_nvcc:
         prelude += [_prepend("NVCC_PREPEND_FLAGS", _NVCC_FLAG), _prepend("CUDAFE_FLAGS", _CUDAFE_FLAG)]
     if has_ccache and ccache:
@@ -109,45 +131,31 @@ def _size_bytes() -> int:
         raise UsageError(f"{SIZE_VARIABLE}: {error}") from None
 
 
-def _digest(toolchain: Toolchain, image_key: str) -> str:
-    """Of all but this entry's ways to name the compilers, so that entries with one image share their objects."""
-    programs = sorted({compiler.sha256 or compiler.path for compiler in toolchain.compilers})
-    ours = [script(name) for name in ("folders.sh", "compile.sh", "cache.sh", "miss.sh", "rules.awk")]
-    ours += [script(f"{hook}.sh") for hook in _NVCC_HOOKS]
-    return hashlib.sha256(repr([image_key, programs, toolchain.tools.get("linker"), ours]).encode()).hexdigest()
+def _stubs_digest(reproducible: bool) -> str:
+    ours = [script(name) for name in script_names() if name != "probe.sh"]
+    return hashlib.sha256(repr([ours, _NVCC_FLAG, _CUDAFE_FLAG, reproducible]).encode()).hexdigest()
 
 
 def _installer(settings: dict[str, str], has_ccache: bool) -> str:
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
-    log = script("log.sh")
-    shared = log + script("folders.sh")
-    sourced = {
-        "compile": assignments + shared + script("compile.sh"),
-        "assemble": log + script("assemble.sh"),
-        "archive": script("archive.sh"),
-        "launch": script("launch.sh"),
-        "calls": "",
+    files = {
+        name: (assignments if name in ("compile", "miss") else "") + "".join(map(script, parts))
+        for name, parts in (_SOURCED | _PROGRAMS).items()
     }
-    programs = {"launcher": f"sb_real=\n. {HOME}/launch\n"}
-    if settings["sb_nvcc_flag"]:
-        programs |= {hook: shared + script(f"{hook}.sh") for hook in _NVCC_HOOKS}
-    if settings["sb_ccache"]:
-        sourced |= {"cache": script("cache.sh"), "rules.awk": script("rules.awk"), "uncacheable": "__TIME__\n"}
-        programs["miss"] = script("miss.sh")
-    files = sourced | {name: f"#!/bin/sh\nset +eu\n{text}" for name, text in programs.items()}
+    files |= {name: f"#!/bin/sh\nset +eu\n{files[name]}" for name in _PROGRAMS}
+    install = assignments + script("names.sh") + script("install.sh")
     return "\n".join(
         [
             "set +eu",
             f"[ ! -e {HOME}/compile ] || rm -rf {HOME}/*",
             f"mkdir -p {HOME}/scratch || exit",
             "ccache=$(command -v ccache)",
-            f"echo \"sb_ccache_program='$ccache'\" >{HOME}/compile",
+            f"echo \"sb_ccache_program='{'$ccache' if has_ccache else ''}' sb_any_ccache='$ccache'\" >{HOME}/compile",
             *(f"printf %s {shlex.quote(text)} >>{HOME}/{name} || exit" for name, text in files.items()),
-            f"chmod +x {' '.join(f'{HOME}/{name}' for name in programs)}",
-            f"{{ {_LIST_HEADERS}; }} >{HOME}/headers 2>/dev/null" if settings["sb_ccache"] else "",
+            f"chmod +x {' '.join(f'{HOME}/{name}' for name in _PROGRAMS)}",
             # bash would take twice as long over the names in /usr/bin.
             f"LC_ALL=C PATH=$PATH pin={settings['sb_pin']} cache={'1' if has_ccache else ''} ccache=$ccache "
-            f"/bin/sh -c {shlex.quote(script('install.sh'))}",
+            f"/bin/sh -c {shlex.quote(install)}",
             "echo '@@ done'",
         ]
     )

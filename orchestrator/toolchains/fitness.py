@@ -184,5 +184,5 @@ def _host_refusals(workspace: Workspace, nvcc: Compiler) -> Iterator[str]:
     if answer.exit_code and said:
         yield (
             f"{_title(nvcc)} refuses its host compiler: {said[0].partition('#error')[2].strip(' -') or said[0]}\n"
-            "Name another in `env`, as NVCC_CCBIN or CUDAHOSTCXX."
+            "Name another in `env`: as CUDAHOSTCXX for CMake, or else as NVCC_APPEND_FLAGS: -ccbin PROGRAM."
         )

@@ -3,11 +3,12 @@
 import posixpath
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from orchestrator.results.toolchain import UNKNOWN, Compiler, Toolchain
+from orchestrator.results.toolchain import UNKNOWN, Compiler, ObjectCounts, Toolchain
 from orchestrator.toolchains.fingerprint import offer, probe, read_digests
 from orchestrator.toolchains.probe_cache import is_keyed, remembered
 from orchestrator.toolchains.processes import Sightings, Watcher
@@ -15,6 +16,8 @@ from orchestrator.toolchains.workspace import HOME, Workspace
 
 _MOST_COMPILERS = 32
 _MIRROR = re.compile(rf"{HOME}/mirror/\d")
+# The scratch folder would otherwise be saved with the build.
+_READ_LOG = f"cd {HOME} && [ -f calls ] && {{ sort -u calls; cat objects; : >objects; rm -rf scratch/*; true; }}"
 
 
 @contextmanager
@@ -28,8 +31,8 @@ def watch(workspace: Workspace) -> Iterator[Watcher]:
 
 
 def observed(workspace: Workspace, toolchain: Toolchain, watcher: Watcher, *, cache_key: str | None) -> Toolchain:
-    """The toolchain with `used` and `used_from` filled in, from the stubs' log and what the watcher saw."""
-    log = workspace.capture(f"[ -f {HOME}/calls ] && {{ [ ! -s {HOME}/calls ] || sort -u {HOME}/calls; }}")
+    """The toolchain with `used`, `used_from` and `objects` filled in, from the stubs' log and what the watcher saw."""
+    log = workspace.capture(_READ_LOG)
     sources = [
         source
         for source, works in (("its compiler calls", log.exit_code == 0), ("watching its processes", watcher.works))
@@ -54,7 +57,29 @@ def observed(workspace: Workspace, toolchain: Toolchain, watcher: Watcher, *, ca
     pairs = logged.wrapped | {pair for pair in watched.wrapped if _real(pair[1]) in only_seen}
     scripts = {_real(outer): compiler(_real(inner)) for outer, inner in sorted(pairs) if _real(outer) not in used}
     used |= _around(workspace, dict(list(scripts.items())[:_MOST_COMPILERS]))
-    return replace(toolchain, used=[used[name] for name in sorted(used)], used_from=" and ".join(sources) or UNKNOWN)
+    return replace(
+        toolchain,
+        used=[used[name] for name in sorted(used)],
+        used_from=" and ".join(sources) or UNKNOWN,
+        objects=_count_objects(log.text, toolchain.objects),
+    )
+
+
+def _count_objects(text: str, before: ObjectCounts | None) -> ObjectCounts | None:
+    """Added to those of an earlier step, since reading the log empties it."""
+    outcomes = re.findall(r"^object (\w+) ?(.*)", text, re.MULTILINE)
+    if not outcomes:
+        return before
+    before = before or ObjectCounts()
+    kinds = Counter(kind for kind, _ in outcomes)
+    reasons = Counter(sorted(reason for _, reason in outcomes if reason))
+    reasons[before.commonest_reason] += before.not_cacheable
+    return ObjectCounts(
+        hit=before.hit + kinds["hit"],
+        missed=before.missed + kinds["miss"],
+        not_cacheable=before.not_cacheable + kinds["uncached"],
+        commonest_reason=reasons.most_common(1)[0][0],
+    )
 
 
 def _read_log(text: str) -> Sightings:

@@ -4,7 +4,7 @@ import shlex
 from threading import Event
 
 from orchestrator.devices.vendor import make_vendor
-from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec
+from orchestrator.engines.seam import ContainerSpec
 from orchestrator.matrix.entry import Entry
 from orchestrator.toolchains.assist import prepare
 from orchestrator.toolchains.observe import observed, watch
@@ -46,9 +46,9 @@ class Bench:
     def survey(self, cache_key=None):
         return survey(self, self.entry, self.vendor, cache_key=cache_key)
 
-    def prepare(self, *, ccache=True, image_key=""):
+    def prepare(self, *, ccache=True):
         self.toolchain = self.survey(repr(self.entry))
-        self.assistance = prepare(self, self.toolchain, self.entry, ccache=ccache, image_key=image_key)
+        self.assistance = prepare(self, self.toolchain, self.entry, ccache=ccache, vendor=self.vendor)
         self.prelude = self.assistance.prelude
         return self
 
@@ -66,7 +66,9 @@ class Bench:
             self.sh(script)
         return observed(self, self.toolchain, watcher, cache_key=None)
 
+    def outcomes(self):
+        """What became of each object in this container so far."""
+        return [line.partition(" ")[2] for line in self.sh("cat /matrix/toolchain/objects").splitlines()]
+
     def hits(self):
-        """The cache's hits so far, in all containers."""
-        counters = dict(line.split() for line in self.sh(f"CCACHE_DIR={CCACHE_PATH} ccache --print-stats").splitlines())
-        return int(counters["direct_cache_hit"]) + int(counters["preprocessed_cache_hit"])
+        return self.outcomes().count("hit")

@@ -31,10 +31,11 @@ def test_an_image_keeps_its_ccache_between_runs_and_names_a_wrapper(project, doc
     project.matrix({"entries": [entry | ({"user": user} if user else {})]})
     first = project.run()
 
-    entry["build"] = "export CXX=$PWD/bridge CCACHE_LOGFILE=/tmp/log; make f.o; grep -q direct_cache_hit /tmp/log"
+    entry["build"] = "export CXX=$PWD/bridge; make f.o"
     project.matrix({"entries": [entry | ({"user": user} if user else {})]})
     second = project.run()
     assert md5s(second) == md5s(first)
+    assert [run.entry["toolchain"]["objects"]["hit"] for run in (first, second)] == [0, 1]
     assert [compiler["name"] for compiler in second.entry["toolchain"]["used"]] == ["/src/bridge", "/usr/bin/g++"]
 
 

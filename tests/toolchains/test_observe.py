@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.results.toolchain import Compiler, Toolchain, describe, toolchain_differences
+from orchestrator.results.toolchain import Compiler, ObjectCounts, Toolchain, describe, toolchain_differences
 from tests.needs import need
 from tests.toolchains.sources import FUNCTION
 
@@ -48,7 +48,8 @@ def test_hits_misses_and_no_cache_tell_the_same(bench):
     files = {"f.cpp": FUNCTION, "waits": '#!/usr/bin/env bash\nc++ "$@"\nexit\n'}
     first, *others = (bench(files).prepare(ccache=ccache).used(script) for ccache in (True, True, False))
     assert names(first) == ["/src/waits", "/usr/bin/c++", "/usr/bin/g++"]
-    assert others == [first, first]
+    assert [other.used for other in others] == [first.used, first.used]
+    assert [each.objects for each in (first, *others)] == [ObjectCounts(missed=2), ObjectCounts(hit=2), None]
 
 
 def test_a_script_that_only_builds_is_no_wrapper(bench):

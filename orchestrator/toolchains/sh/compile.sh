@@ -34,52 +34,49 @@ case $* in */matrix/toolchain/mirror/*)
     ;;
 esac
 
-sb_host=$NVCC_CCBIN sb_output= sb_source= sb_several= sb_compiles= sb_preprocesses= sb_random= sb_seeded= sb_previous=
-for sb_argument in "$PWD/" "$@"; do
+sb_host= sb_output= sb_source= sb_several= sb_compiles= sb_stops= sb_random= sb_seeded= sb_previous= sb_language=
+sb_archs=0 sb_threaded=
+for sb_argument in "$PWD" "$@"; do
+    sb_note_folders "$sb_argument"
     case $sb_previous in
     -o | --output-file) sb_output=$sb_argument sb_previous= && continue ;;
+    -include | -imacros | -M[FTQ] | -X*) sb_previous= && continue ;;
     -ccbin | --compiler-bindir) sb_host=$sb_argument ;;
+    -x) sb_language=$sb_argument ;;
+    -optf | --options-file) sb_argument=@$sb_argument ;;
     esac
     case $sb_argument in
     -c | -dc | -dw | --compile | --device-c | --device-w) sb_compiles=1 ;;
-    -E) case $sb_previous in -X*) ;; *) sb_preprocesses=1 ;; esac ;;
+    -E | -M | -MM | '-###' | -dryrun | --dryrun | -fsyntax-only) sb_stops=1 ;;
     -flto* | --coverage | -coverage | -fprofile-arcs | -ftest-coverage) sb_random=1 ;;
     -frandom-seed*) sb_seeded=1 ;;
     -o=* | --output-file=*) sb_output=${sb_argument#*=} ;;
     -ccbin=* | --compiler-bindir=*) sb_host=${sb_argument#*=} ;;
     -o[!-]*.o) sb_output=${sb_argument#-o} ;;
+    -x?*) sb_language=${sb_argument#-x} ;;
+    -gencode* | --generate-code*) sb_archs=$((sb_archs + 1)) ;;
+    -arch=all* | --gpu-architecture=all*) sb_archs=8 ;;
+    -t | -t[0-9=]* | --threads*) sb_threaded=1 ;;
+    @*)
+        [ ! -f "${sb_argument#@}" ] || while read -r sb_line || [ -n "$sb_line" ]; do
+            set -f
+            for sb_word in $sb_line; do sb_note_folders "$sb_word"; done
+        done <"${sb_argument#@}"
+        ;;
     -*) ;;
-    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip) sb_several=$sb_source sb_source=$sb_argument ;;
-    *.s | *.S) sb_several=1 ;;
+    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip | *.maca | *.mu | *.mlu) sb_several=$sb_source sb_source=$sb_argument ;;
     esac
-    sb_note_folder "$sb_argument"
     sb_previous=$sb_argument
 done
-# The compiler does not list what it reads from a precompiled header, so nothing is cached once there is one.
-# Preprocessing a header makes none, and newer CMakes do that for every C++ project.
-if [ -z "$sb_preprocesses" ]; then
-    case " $* " in *-header\ * | *.[gp]ch\ *) : >/matrix/toolchain/scratch/precompiled ;; esac
-    case $sb_source:$sb_previous in :*.h | :*.h[hpx]*) : >/matrix/toolchain/scratch/precompiled ;; esac
-fi
+set -f
 [ -n "$sb_output$sb_source" ] || exec "$sb_real" "$@"
-sb_probe=
-case ${sb_source##*/}$sb_output in
-# CMake's two probes of nvcc take over a second of every build, so they are cached too.
-CMakeCUDACompilerABI.cu*/cmTC_*) sb_probe=abi ;;
-CMakeCUDACompilerId.cu) case $PWD in */CMakeFiles/*/CompilerIdCUDA) sb_probe=id sb_compiles=1 ;; esac ;;
-*conftest* | *cmTC_*) sb_ccache= ;;
-*)
-    sb_log "$sb_real" $$
-    case ${sb_real##*/}:$sb_host in nvcc:?*) [ -d "$sb_host" ] || sb_log "$sb_host" $$ ;; esac
-    ;;
-esac
 
 # Sets $sb_target to the program that a path leads to, through scripts that do nothing but `exec PATH "$@"`.
 # Fails for any other script, and for a launcher: what those run cannot be known from outside.
 sb_follow() {
     sb_target=$1
     for sb_hop in 1 2 3 4; do
-        [ -f "$sb_target" ] && [ -r "$sb_target" ] && [ ! "$sb_target" -ef "$sb_ccache_program" ] || return 1
+        [ -f "$sb_target" ] && [ -r "$sb_target" ] && [ ! "$sb_target" -ef "$sb_any_ccache" ] || return 1
         IFS= read -r sb_line <"$sb_target"
         case $sb_line in '#!'*sh) ;; ?ELF*) return 0 ;; *) return 1 ;; esac
         sb_next=
@@ -95,49 +92,103 @@ sb_follow() {
     return 1
 }
 
-case ${sb_real##*/} in
-nvcc) sb_kind=nvcc ;;
-hipcc) sb_kind=hipcc ;;
-cc | c++ | *gcc | *g++ | *-cc | *-c++ | *gcc-[0-9]* | *g++-[0-9]* | *clang | *clang-[0-9]*) sb_kind=host ;;
-*) sb_kind= ;;
-esac
-if sb_follow "$sb_real"; then
-    export SAMEBUILD_IN_COMPILER=1
-    PATH=${sb_outer_path:-$PATH}
-elif [ "$sb_kind" = hipcc ] && case $sb_line in '#!'*perl*) ;; *) false ;; esac then
-    export SAMEBUILD_IN_COMPILER=1
-else
-    sb_ccache=
-fi
-
+# sb_takes OPTION succeeds if the compiler does. It is asked once in a container.
 sb_takes() {
-    "$sb_real" -Werror "$1" -E -x c /dev/null >/dev/null 2>&1 </dev/null
+    sb_memo=/matrix/toolchain/scratch/takes${1%%=*}-${sb_real##*/}
+    { read -r sb_line <"$sb_memo"; } 2>/dev/null && [ "$sb_line" = "$sb_real" ] && return
+    case $sb_kind in
+    nvcc) "$sb_real" "$1" --version ;;
+    *) "$sb_real" -Werror -Wno-unused-command-line-argument "$1" -E -x c /dev/null ;;
+    esac >/dev/null 2>&1 </dev/null && echo "$sb_real" >"$sb_memo"
 }
 
-if [ -n "$sb_pin" ] && [ "$sb_kind" = nvcc ]; then
-    # The build may have set these anew. Another vendor's `nvcc` has no profile.
-    if [ -n "$sb_nvcc_flag" ] && { [ -f "${sb_target%/*}/nvcc.profile" ] || [ -L "$sb_target" ]; }; then
-        case $NVCC_PREPEND_FLAGS in *nvcc-host*) ;; *) export NVCC_PREPEND_FLAGS="$sb_nvcc_flag $NVCC_PREPEND_FLAGS" ;; esac
-        case $CUDAFE_FLAGS in *nvcc-seed*) ;; *) export CUDAFE_FLAGS="$sb_cudafe_flag $CUDAFE_FLAGS" ;; esac
-        case " $* $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS " in *' -G '* | *' --device-debug '*)
-            NVCC_PREPEND_FLAGS='-Xfatbin=`/matrix/toolchain/nvcc-fatbin` '$NVCC_PREPEND_FLAGS
-            ;;
-        esac
+# $sb_kind is nvcc for NVIDIA's own, driver for a compiler that may take gcc's options, and empty for anything else.
+sb_kind= sb_refusal="${sb_real##*/} is no known compiler"
+if sb_follow "$sb_real" || case ${sb_target##*/} in hipcc) ;; *) false ;; esac then
+    if sb_is_compiler "${sb_real##*/}" || sb_is_compiler "${sb_target##*/}"; then
+        sb_kind=driver sb_refusal=
+        export SAMEBUILD_IN_COMPILER=1
+        PATH=${sb_outer_path:-$PATH}
     fi
-elif [ -n "$sb_pin" ] && [ -n "$sb_kind" ]; then
+    case $sb_target in */nvcc)
+        sb_name=$sb_target
+        [ ! -L "$sb_name" ] || sb_name=$(readlink -f "$sb_name")
+        [ ! -f "$sb_name.profile" ] || sb_kind=nvcc
+        ;;
+    esac
+elif [ -n "$sb_compiles" ]; then
+    # The compiler behind it is counted, if it is called through a stub.
+    sb_refusal=
+    IFS= read -r sb_line <"$sb_real"
+    case $BASH_ENV$sb_line in '#!'*[/\ ]bash)
+        if grep -qw exec "$sb_real" && ! grep -w exec "$sb_real" | grep -qvE '^[[:space:]]*(#|exec +["$/][^<>]*$)'; then
+            export BASH_ENV=/matrix/toolchain/exec
+        fi
+        ;;
+    esac
+fi 2>/dev/null
+
+sb_probe=
+case $PWD/:${sb_source##*/}$sb_output in
+# CMake's two probes of nvcc take over a second of every build, so they are cached too.
+*:CMakeCUDACompilerABI.cu*/cmTC_*) sb_probe=abi ;;
+*/CompilerIdCUDA/:CMakeCUDACompilerId.cu) sb_probe=id sb_compiles=1 ;;
+*/CMakeFiles/*:* | */meson-private/* | *conftest* | *cmTC_*) sb_ccache= ;;
+*)
+    sb_log "$sb_real" $$
+    # An nvcc that is older than NVCC_CCBIN passes over it.
+    if [ "$sb_kind" = nvcc ] && [ -z "$sb_host" ] && [ -n "$NVCC_CCBIN" ]; then
+        case $("$sb_real" --dryrun -E -x cu /dev/null 2>&1 | grep -e ' -E ' | tr -d '"') in *" $NVCC_CCBIN "*) sb_host=$NVCC_CCBIN ;; esac
+    fi
+    case $sb_kind:$sb_host in nvcc:?*) [ -d "$sb_host" ] || sb_log "$sb_host" $$ ;; esac
+    ;;
+esac
+[ -z "$sb_probe" ] || [ "$sb_kind" = nvcc ] || sb_ccache=
+[ -n "$sb_kind$sb_refusal" ] || [ -z "$sb_compiles" ] || exec "$sb_real" "$@"
+
+# $sb_mapped is set if the object will not hold the names of the random folders.
+sb_mapped=
+if [ -n "$sb_pin" ] && [ "$sb_kind" = nvcc ]; then
+    # The build may have set these anew.
+    case $NVCC_PREPEND_FLAGS in *nvcc-host*) ;; *) export NVCC_PREPEND_FLAGS="$sb_nvcc_flag $NVCC_PREPEND_FLAGS" ;; esac
+    case $CUDAFE_FLAGS in *nvcc-seed*) ;; *) export CUDAFE_FLAGS="$sb_cudafe_flag $CUDAFE_FLAGS" ;; esac
+    export SAMEBUILD_FOLDERS="$sb_folders"
+    case $sb_stops:" $* $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS " in
+    # sccache asks for the steps, and runs them without the shell that a hook needs.
+    1:*) ;;
+    *' -G '* | *' --device-debug '*) NVCC_PREPEND_FLAGS='-Xfatbin=`/matrix/toolchain/nvcc-fatbin` '$NVCC_PREPEND_FLAGS ;;
+    *) sb_mapped=1 ;;
+    esac
+    case "$sb_threaded$sb_stops$sb_probe $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS" in [!\ ]* | *' -t'* | *--threads*) sb_archs=0 ;; esac
+    [ $sb_archs -gt 1 ] && [ -n "$sb_compiles" ] && sb_takes --threads=2 || sb_archs=0
+else
+    sb_archs=0
+fi
+if [ -n "$sb_pin" ] && [ "$sb_kind" = driver ] && [ -n "$sb_source" ]; then
     sb_seed=$PWD/$sb_output$sb_source
     if [ -n "$sb_folders" ] && sb_takes -ffile-prefix-map=/a=/b; then
-        for sb_name in $sb_folders; do
-            set -- "-ffile-prefix-map=$sb_name=/tmp/build" "$@"
-        done
-        sb_seed=${sb_output##*/}${sb_source##*"$sb_name"}
+        sb_mapped=1 sb_maps=
+        for sb_name in $sb_folders; do sb_maps="$sb_maps -ffile-prefix-map=$sb_name=/tmp/build"; done
+        sb_seed=${sb_output##*/}${sb_source##*/}
+        # clang makes the id of a GPU source from its path and the command.
+        case $sb_several${sb_language:-${sb_source##*.}} in cu | cuda | hip)
+            sb_takes -cuid=a && sb_name=$(echo "$PWD $*" | sb_without_folders | cksum) && sb_maps="$sb_maps -cuid=${sb_name%% *}"
+            ;;
+        esac
+        set -- $sb_maps "$@"
     fi
-    if [ -n "$sb_random" ] && [ -z "$sb_seeded" ] && [ -n "$sb_source" ] && sb_takes -frandom-seed=a; then
+    if [ -n "$sb_random" ] && [ -z "$sb_seeded" ] && sb_takes -frandom-seed=a; then
         set -- "-frandom-seed=$sb_seed" "$@"
     fi
 fi
 
-if [ -n "$sb_ccache" ] && [ -n "$sb_kind" ] && [ -n "$sb_compiles" ] && [ -n "$sb_source" ]; then
-    case ${CCACHE_DISABLE:-samebuild} in samebuild) [ ! -w "$sb_ccache" ] || . /matrix/toolchain/cache ;; esac
+if [ -n "$sb_source" ] && [ -z "$sb_stops" ] && [ "${CCACHE_DISABLE:-samebuild}" = samebuild ] && [ -w "$sb_ccache" ]; then
+    [ -n "$sb_ccache_program" ] || sb_refusal="the image has no ccache 3.7 or newer"
+    [ -n "$sb_compiles" ] || sb_refusal="the command makes no object file"
+    [ -n "$sb_refusal" ] || . /matrix/toolchain/cache
+    sb_count "uncached $sb_refusal"
 fi
-exec "$sb_real" "$@"
+[ -z "$sb_pin" ] || [ -n "$sb_compiles" ] || sb_link "$sb_real" "$@"
+[ $sb_archs -gt 0 ] || exec "$sb_real" "$@"
+sb_spread $sb_archs "$sb_real" "$@"
+exit

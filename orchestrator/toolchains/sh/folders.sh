@@ -1,14 +1,33 @@
-# sb_note_folder WORD adds to $sb_folders the temporary folder with a random name that the word lies in, if any.
-# pip, build, uv and mktemp make these. The compilers are told to call each of them /tmp/build.
+# pip, build, uv, meson-python and mktemp work in folders with random names. Compilers are told to call each /tmp/build.
+
+# Adds to $sb_folders those that a word names, outer ones first. The word may be an option, or a list of paths.
 sb_folders=
-sb_note_folder() {
-    case $1 in *"${TMPDIR:-/tmp}"/*/*) ;; *) return 0 ;; esac
-    sb_name=${1#*"${TMPDIR:-/tmp}"/}
-    sb_name=${sb_name%%/*}
-    case $sb_name in tmpxft_*) ;; pip-*-???????? | build-*-???????? | tmp???????? | tmp.?????????? | .tmp??????)
-        sb_name=${TMPDIR:-/tmp}/$sb_name
-        case $sb_name in *[!A-Za-z0-9_./-]*) return 0 ;; esac
-        case $sb_folders in *" $sb_name"*) ;; *) sb_folders="$sb_folders $sb_name" ;; esac
-        ;;
-    esac
+sb_note_folders() {
+    case $1 in *"${TMPDIR:-/tmp}"/?* | */.tmp??????* | */.mesonpy-*) ;; *) return 0 ;; esac
+    sb_rest=${1#*/}/ sb_name=
+    while [ -n "$sb_rest" ]; do
+        sb_part=${sb_rest%%[/:,\"]*}
+        sb_rest=${sb_rest#"$sb_part"} sb_name=$sb_name/$sb_part
+        case ${sb_name#"${TMPDIR:-/tmp}"/} in
+        *[!A-Za-z0-9_./+-]* | tmpxft_*) ;;
+        */.tmp?????? | */.mesonpy-????????) sb_add_folder ;;
+        pip-*-????????/*/*) ;;
+        pip-*-????????/*_????????????????????????????????) sb_add_folder ;;
+        */*) ;;
+        pip-*-???????? | build-*-???????? | tmp???????? | tmp????????.build-* | tmp.?????????? | .tmp??????) sb_add_folder ;;
+        esac
+        case $sb_rest in /*) ;; *) sb_name= ;; esac
+        sb_rest=${sb_rest#*/}
+    done
+}
+
+sb_add_folder() {
+    case "$sb_folders " in *" $sb_name "*) ;; *) [ ! -d "$sb_name" ] || sb_folders="$sb_folders $sb_name" ;; esac
+}
+
+# Copies its input, with the folders renamed in all lines, or in those at a given address of sed.
+sb_without_folders() {
+    sb_script=
+    for sb_name in $sb_folders; do sb_script="${1}s|$sb_name|/tmp/build|g;$sb_script"; done
+    LC_ALL=C sed "$sb_script"
 }

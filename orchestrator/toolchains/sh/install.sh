@@ -5,26 +5,17 @@
 home=/matrix/toolchain
 source=$PWD number=0 visited=
 
-is_compiler() {
-    case $1 in
-    *-ar | *-ar-* | *-nm | *-nm-* | *-ranlib | *-ranlib-* | c89-* | c99-*) return 1 ;;
-    cc | c++ | gcc | g++ | clang | clang++ | nvcc | hipcc | amdclang | amdclang++) ;;
-    gcc-[0-9]* | g++-[0-9]* | clang-[0-9]* | clang++-[0-9]*) ;;
-    *-linux-*-gcc | *-linux-*-g++ | *-linux-*-cc | *-linux-*-c++ | *-linux-*-gcc-[0-9]* | *-linux-*-g++-[0-9]*) ;;
-    *) return 1 ;;
-    esac
-}
-
 # Sets $role to the script that stands in for a program, or fails if none does.
 role() {
-    if is_compiler "$1"; then
+    if sb_is_compiler "$1"; then
         role=compile
         [ ! "$1" -ef "$ccache" ]
         return
     fi
     case $1 in
     as) role=assemble ;;
-    ccache) role=launch && [ -n "$cache" ] ;;
+    ld) role=linker && [ -n "$pin" ] ;;
+    ccache | sccache) role=launch && [ -n "$cache" ] ;;
     ar | ranlib) role=archive && [ -n "$pin" ] ;;
     *) return 1 ;;
     esac
@@ -38,7 +29,8 @@ mirror() {
     cd "$folder" || return
     for name in *; do
         case $name in
-        *cc | *cc-* | *++* | clang | clang-[0-9]* | amdclang* | as | ar | ranlib | ccache) ;;
+        *cc | *cc-* | *++* | clang | clang-[0-9]* | amdclang* | as | ar | ranlib | ccache | sccache) ;;
+        mx* | maca* | musa* | ix* | cn* | bisheng | ccec) case $folder in /usr/bin | /bin) continue ;; esac ;;
         cuda* | cuobjdump | compute-sanitizer | nv* | __nvcc* | ptxas | fatbinary | bin2c | crt | ncu | nsys) ;;
         hip* | roc* | clang-offload-* | llvm-ar | llvm-ranlib | llvm-config | ld | ld.lld | nm | obj* | strip) ;;
         # Each link takes time in every entry, and the system's folder is large.

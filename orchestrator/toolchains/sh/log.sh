@@ -27,3 +27,15 @@ named $sb_named"
     { printf '%s\n' "$sb_lines" >>/matrix/toolchain/calls; } 2>/dev/null
     return 0
 }
+
+# sb_count OUTCOME notes what became of one object or probe: hit, miss, or uncached and the reason.
+sb_count() {
+    { printf '%s %s\n' "${sb_probe:-object}" "$1" >>/matrix/toolchain/objects; } 2>/dev/null
+    return 0
+}
+
+# For a compile that was seen only from inside.
+sb_count_unseen() {
+    case $PWD/ in */CMakeFiles/* | */meson-private/*) return 0 ;; esac
+    [ "$CCACHE_DISABLE" != samebuild ] || sb_count "uncached $1 was called by its absolute path"
+}

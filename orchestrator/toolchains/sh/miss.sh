@@ -1,26 +1,28 @@
-# What ccache runs on a miss. It ignores ccache's arguments, runs the build's own command, and then completes the
-# make rules from which ccache learns every file that the object depends on.
-sb_scratch=/matrix/toolchain/scratch/$$
-set --
-while [ $# -lt "$SAMEBUILD_WORDS" ]; do
-    eval "sb_word=\$SAMEBUILD_WORD_$(($# + 1))"
-    unset "SAMEBUILD_WORD_$(($# + 1))"
-    # A header that is included with -isystem can change too.
-    [ "$sb_word$SAMEBUILD_GPU" != -MMD ] || sb_word=-MD
-    set -- "$@" "$sb_word"
-done
+# What ccache runs on a miss, as its compiler. Runs the build's own command, and lists what the object depends on.
+# Leaves the command's status and the outcome in SCRATCH.ran. It fails whenever ccache must store nothing.
+sb_scratch=$SAMEBUILD_SCRATCH sb_folders=$SAMEBUILD_NUMBERED
+# ccache runs its compiler once more when it cannot store the result.
+[ ! -s "$sb_scratch.ran" ] || exit 1
+. "$sb_scratch.job"
 
-# gcc reads the first variable and clang the others. Both append, so every pass of a GPU compile is listed.
-: >"$sb_scratch.read"
-if [ -n "$SAMEBUILD_GPU" ] || [ -z "$SAMEBUILD_OWN_RULES" ]; then
-    export SUNPRO_DEPENDENCIES="$sb_scratch.read object" CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE="$sb_scratch.read"
+sb_give_up() {
+    echo "$1 $2" >"$sb_scratch.ran"
+    exit 1
+}
+
+sb_spread "$SAMEBUILD_ARCHS" sb_compile >"$sb_scratch.out" 2>"$sb_scratch.err" || sb_give_up $? miss
+echo "0 miss" >"$sb_scratch.ran"
+if [ "$SAMEBUILD_PROBE" = id ]; then
+    tar -cf "$sb_scratch.tar" . || exit
+elif [ -z "$SAMEBUILD_PROBE" ]; then
+    for sb_name in $sb_folders; do
+        ! grep -qF "${sb_name##*/}" "$sb_output" || sb_give_up 0 "uncached the object holds a random folder's name"
+    done
 fi
-"$@" || exit
-[ "$SAMEBUILD_PROBE" != id ] || tar -cf "$SAMEBUILD_OUTPUT" . || exit
 
-[ -n "$SAMEBUILD_OWN_RULES" ] || : >"$SAMEBUILD_RULES"
-LC_ALL=C awk -f /matrix/toolchain/rules.awk own=1 "$SAMEBUILD_RULES" own=0 "$sb_scratch.read" >"$sb_scratch.rule" ||
-    echo "$SAMEBUILD_OUTPUT: /matrix/toolchain/uncacheable" >"$sb_scratch.rule"
-cat "$sb_scratch.rule" >>"$SAMEBUILD_RULES"
-rm -f "$sb_scratch.read" "$sb_scratch.rule"
+sb_search >/dev/null 2>"$sb_scratch.search"
+sb_refusal="awk failed"
+eval "$(LC_ALL=C SAMEBUILD_FOLDERS=$sb_folders awk -f /matrix/toolchain/lookups -- "$sb_rules" "$sb_scratch".read.*)"
+[ -z "$sb_refusal" ] || sb_give_up 0 "uncached $sb_refusal"
+[ -z "$sb_opaque" ] || echo "[ \"\$(unset IFS; sb_preprocessed)\" = '$(sb_preprocessed)' ]" >>"$sb_scratch.notes"
 exit 0

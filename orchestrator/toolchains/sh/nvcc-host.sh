@@ -5,10 +5,12 @@
 # This one runs before the host compiler.
 sb_step=$(tr '\0' '\n' <"/proc/$PPID/cmdline")
 sb_step=${sb_step#*-c?} sb_step=${sb_step#--?}
+# With --threads, nvcc collects what each step prints.
+sb_step=${sb_step%"  > /"*"_stdout 2>"*}
 
-sb_maps=
+sb_maps= sb_folders=$SAMEBUILD_FOLDERS
 set -f
-for sb_word in "$PWD/" $sb_step; do sb_note_folder "$sb_word"; done
+for sb_word in "$PWD" $sb_step; do sb_note_folders "$sb_word"; done
 if [ -n "$sb_folders" ] && sh -c "${sb_step%% *} -Werror -ffile-prefix-map=/a=/b -E -x c /dev/null" >/dev/null 2>&1; then
     for sb_name in $sb_folders; do sb_maps="$sb_maps -ffile-prefix-map=$sb_name=/tmp/build"; done
     printf %s "$sb_maps"

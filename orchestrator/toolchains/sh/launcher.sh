@@ -1,0 +1,3 @@
+# CMake's compiler launcher.
+sb_real=
+. /matrix/toolchain/launch
