@@ -13,6 +13,7 @@ from orchestrator.values import Bytes, Settings, Text, Words
 _REGEX_PREFIX = "re:"
 _COUNT = re.compile(r"(>=|<=|>|<|==?)? *([0-9]{1,12})")
 _OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_FAMILIES = ("GLIBC", "GLIBCXX", "CXXABI", "GCC", "GOMP", "OMP", "GFORTRAN", "LIBATOMIC", "ZLIB", "PTX")
 _SELECTORS = ("name", "artifact", "member")
 
 
@@ -41,13 +42,26 @@ def _valid_pattern(pattern: str) -> str:
     return pattern
 
 
-def _valid_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+def valid_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(_valid_pattern, patterns))
 
 
 def _valid_count(wanted: str) -> str:
     count_holds(wanted, 0)
     return wanted
+
+
+def _valid_family(name: str) -> str:
+    """A misspelt family would be needed by no file, and so could never fail."""
+    if name.strip().upper() not in _FAMILIES:
+        raise ValueError(f"{name!r} is no family of versions; write one of {', '.join(_FAMILIES)}")
+    return name.strip().upper()
+
+
+def _valid_version(version: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,9}(?:\.[0-9]{1,9})*", version.strip()):
+        raise ValueError(f"{version!r} is not a version; write it like 2.28 or 3.4.25")
+    return version.strip()
 
 
 def _hex_digits(length: int) -> AfterValidator:
@@ -60,10 +74,12 @@ def _hex_digits(length: int) -> AfterValidator:
 
 
 Pattern = Annotated[Text, AfterValidator(_valid_pattern)]
-Patterns = Annotated[Words, AfterValidator(_valid_patterns)]
+Patterns = Annotated[Words, AfterValidator(valid_patterns)]
 Count = Annotated[
     str, BeforeValidator(str), AfterValidator(_valid_count), WithJsonSchema({"type": ["string", "integer"]})
 ]
+Family = Annotated[Text, AfterValidator(_valid_family)]
+Version = Annotated[Text, AfterValidator(_valid_version)]
 
 
 class Check(Settings):
@@ -84,6 +100,18 @@ class Check(Settings):
     )
     kernels: dict[Pattern, Count] = Field({}, description="For each pattern, how many kernels match in every arch.")
     archs: Patterns = Field((), description="Device archs that must have code: `sm_90`, `compute_90` (PTX), `gfx936`.")
+    max_registers: dict[Pattern, Annotated[int, Field(ge=0)]] = Field(
+        {}, description="For each pattern, the most registers that a matching kernel may use, on any arch."
+    )
+    max_stack: dict[Pattern, Bytes] = Field(
+        {}, description="For each pattern, the most bytes of stack and spills that a matching kernel may use."
+    )
+    max_versions: dict[Family, Version] = Field(
+        {}, description="The highest version that may be needed of each of GLIBC, GLIBCXX, CXXABI, PTX and the like."
+    )
+    executable_stack: bool | None = Field(
+        None, description="`false`: no binary may need one. `true`: one may, even with `max_versions` for GLIBC."
+    )
     members: Patterns = Field((), description="Files that the archive must hold.")
     max_size: Bytes | None = Field(None, description="The largest size allowed, such as `50MiB`.")
     md5: Annotated[Text, _hex_digits(32)] | None = Field(None, description="The expected md5.")
@@ -92,6 +120,6 @@ class Check(Settings):
     @model_validator(mode="after")
     def _has_a_rule(self) -> Self:
         rules = [key for key in type(self).model_fields if key not in _SELECTORS]
-        if all(getattr(self, key) in (None, (), {}) for key in rules):
+        if all(getattr(self, key) in (None, (), {}) or getattr(self, key) is True for key in rules):
             raise ValueError(f"this check has no rule, so it could not fail; add one of {', '.join(rules)}")
         return self

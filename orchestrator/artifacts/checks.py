@@ -11,6 +11,7 @@ from orchestrator.artifacts.demangle import can_demangle, short_names
 from orchestrator.artifacts.formats import device, elf
 from orchestrator.artifacts.formats.archives import archive_format
 from orchestrator.artifacts.formats.reading import Budget, FormatError, map_file
+from orchestrator.artifacts.formats.versions import version_order
 from orchestrator.artifacts.inspection import Binary, Kernel, Name, Part, read_binary, readable_names, walk
 from orchestrator.artifacts.verdicts import CheckResult
 
@@ -135,11 +136,19 @@ def _fail_all(check: Check, label: str, found: str) -> list[CheckResult]:
 
 def _rules(check: Check) -> list[tuple[str, Callable[[_Subject], _Answer]]]:
     rules: list[tuple[str, Callable[[_Subject], _Answer]]] = []
-    for key, rule in _PATTERN_RULES.items():
-        rules += [(f"{key} {pattern}", partial(rule, pattern)) for pattern in getattr(check, key)]
+    for key, matching in _PATTERN_RULES.items():
+        rules += [(f"{key} {pattern}", partial(matching, pattern)) for pattern in getattr(check, key)]
     for key, count in (("symbols", _count_symbols), ("kernels", _count_kernels)):
         for pattern, wanted in getattr(check, key).items():
             rules.append((f"{key} {pattern}: {wanted}", partial(count, pattern, wanted)))
+    for key, figure in (("max_registers", "registers"), ("max_stack", "stack_bytes")):
+        for pattern, limit in getattr(check, key).items():
+            rules.append((f"{key} {pattern}: {limit}", partial(_max_usage, figure, pattern, limit)))
+    for family, version in check.max_versions.items():
+        rule = partial(_max_version, family, version, stack_counts=family == "GLIBC" and not check.executable_stack)
+        rules.append((f"max_versions {family}: {version}", rule))
+    if check.executable_stack is False:
+        rules.append(("executable_stack: false", _no_executable_stack))
     if check.max_size is not None:
         rules.append((f"max_size {check.max_size} bytes", partial(_max_size, check.max_size)))
     for key in ("md5", "sha256"):
@@ -198,6 +207,49 @@ def _count_kernels(pattern: str, wanted: str, subject: _Subject) -> _Answer:
         return False, f"no kernels can be listed in {_listed(subject.kernels)}"
     found = ", ".join(f"{count} in {arch}" for arch, count in counts.items())
     return all(count_holds(wanted, count) for count in counts.values()), found
+
+
+def _max_usage(figure: str, pattern: str, limit: int, subject: _Subject) -> _Answer:
+    """PTX has no figures yet, so it is passed over where the same kernel is also there as machine code."""
+    by_arch = subject.kernels
+    if unread := sorted({arch for binary in subject.binaries for arch in binary.unread_archs}):
+        return False, f"unknown in {_listed(unread)}, whose kernels cannot be read"
+    names = set(_matching(pattern, {kernel for kernels in by_arch.values() for kernel in kernels}))
+    placed = [(kernel, arch) for arch, kernels in by_arch.items() for kernel in kernels if kernel.name in names]
+    compiled = {kernel.name for kernel, arch in placed if not arch.startswith("compute_")}
+    figures = [
+        (getattr(kernel, figure), kernel.name, arch)
+        for kernel, arch in placed
+        if not (arch.startswith("compute_") and kernel.name in compiled)
+    ]
+    if not figures:
+        return False, f"no kernel matches in {_listed(by_arch)}"
+    if unknown := sorted(f"{name} on {arch}" for value, name, arch in figures if value is None):
+        return False, f"unknown for {_listed(unknown)}"
+    figures.sort(key=lambda each: (-each[0], each[1:]))
+    if over := [f"{value} in {name} on {arch}" for value, name, arch in figures if value > limit]:
+        return False, _listed(over)
+    return True, "at most {}, in {} on {}".format(*figures[0])
+
+
+def _max_version(family: str, limit: str, subject: _Subject, *, stack_counts: bool) -> _Answer:
+    # Each raises if the file holds nothing that could need such a version.
+    _ = subject.kernels if family == "PTX" else subject.needed
+    needs = [(version, binary) for binary in subject.binaries if (version := binary.needs_versions.get(family))]
+    version, binary = max(needs, key=lambda each: version_order(each[0]), default=(None, None))
+    found = (
+        f"needs {family} {version}" + f" in {binary.member}" * bool(binary.member) if binary else f"needs no {family}"
+    )
+    if version and version_order(version) > version_order(limit):
+        return False, found
+    if stack_counts and not (stack := _no_executable_stack(subject))[0]:
+        return False, f"{found}, but {stack[1]}, which glibc 2.41 and later refuse to dlopen"
+    return True, found
+
+
+def _no_executable_stack(subject: _Subject) -> _Answer:
+    found = [binary.member or "it" for binary in subject.host_binaries if binary.executable_stack]
+    return not found, f"{_listed(found)} needs an executable stack" if found else "no stack is executable"
 
 
 def _max_size(limit_bytes: int, subject: _Subject) -> _Answer:

@@ -4,7 +4,7 @@ import ctypes
 import re
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 from orchestrator.artifacts.formats.reading import text
 
@@ -18,6 +18,7 @@ _LENGTH = re.compile(r"[1-9][0-9]{0,3}")
 _NVCC_STATIC_PREFIX = re.compile(rb"__nv_static_([0-9]{1,4})_")
 
 
+@lru_cache(maxsize=1 << 14)
 def demangle(name: bytes) -> str:
     """The name as it is, if it is not a mangled one or the host has no libstdc++."""
     if prefix := _NVCC_STATIC_PREFIX.match(name):

@@ -1,14 +1,13 @@
 """What an artifact holds: its members, and each binary's libraries, symbols, archs and kernels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.artifacts.demangle import demangle
 from orchestrator.artifacts.digest import digest_file
 from orchestrator.artifacts.formats import device, elf
 from orchestrator.artifacts.formats.archives import archive_format, open_archive
-from orchestrator.artifacts.formats.kernels import device_symbols
 from orchestrator.artifacts.formats.reading import (
     Budget,
     Data,
@@ -18,6 +17,9 @@ from orchestrator.artifacts.formats.reading import (
     map_file,
     text,
 )
+from orchestrator.artifacts.formats.versions import has_executable_stack, highest, needed_versions
+from orchestrator.artifacts.kernels.programs import kernels_of, read_program
+from orchestrator.artifacts.verdicts import Usage
 from orchestrator.errors import UsageError
 
 _KINDS = {elf.ET_REL: "object", elf.ET_EXEC: "program", elf.ET_DYN: "shared library"}
@@ -30,11 +32,10 @@ class Name:
     mangled: str
 
 
-@dataclass(frozen=True, kw_only=True, order=True, slots=True)
-class Kernel:
+@dataclass(frozen=True, kw_only=True)
+class Kernel(Usage):
     name: str
     mangled: str
-    size_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +47,13 @@ class Binary:
     soname: str | None = None
     needed: list[str] = field(default_factory=list)
     runpath: list[str] = field(default_factory=list)
+    needs_versions: dict[str, str] = field(default_factory=dict)
+    """The highest of each family that it needs, such as GLIBC, GLIBCXX, CXXABI and PTX."""
+    executable_stack: bool = False
     exports: list[Name] = field(default_factory=list)
     undefined: list[Name] = field(default_factory=list)
     kernels: dict[str, list[Kernel]] = field(default_factory=dict)
-    """By arch. An arch can have code but no kernels."""
+    """By arch. An arch can have code but no kernels, and a name several kernels, from several translation units."""
     unread_archs: list[str] = field(default_factory=list)
     """Archs with IR, whose kernels are not listed."""
 
@@ -113,10 +117,12 @@ def walk(part: Part, depth: int = 0) -> Iterator[Part]:
 def read_binary(part: Part) -> Binary | None:
     """None if the part is neither ELF nor device code."""
     try:
-        if device.is_container(part.data):
-            containers = device.find_containers(part.data, 0, len(part.data), part.budget, strict=True)
-            return _device_binary(part, [image for container in containers for image in container.images])
-        return _read_elf(part) if part.data[:4] == elf.MAGIC else None
+        images = device.images_of(part.data, part.budget)
+        if part.data[:4] == elf.MAGIC and not device.is_image(binary := elf.Elf(part.data)):
+            return _with_device_code(_read_host(part.name, binary), images)
+        if images or device.is_container(part.data):
+            return _with_device_code(Binary(member=part.name, kind="device code"), images)
+        return None
     except FormatError as error:
         if not part.name or isinstance(error, LimitError):
             raise
@@ -127,46 +133,43 @@ def readable_names(symbols: set[bytes]) -> list[Name]:
     return sorted((Name(demangle(symbol), text(symbol)) for symbol in symbols), key=lambda name: name.name)
 
 
-def _read_elf(part: Part) -> Binary:
+def _read_host(member: str, binary: elf.Elf) -> Binary:
     from elftools.elf.enums import ENUM_E_MACHINE
 
-    binary = elf.Elf(part.data)
-    if device.is_image(binary):
-        return _device_binary(part, device.images_of(part.data, part.budget))
-    containers = device.all_containers(binary, part.budget)
-    kernels, unread_archs = _list_kernels([image for container in containers for image in container.images])
     soname = next(iter(binary.dynamic_strings(elf.DT_SONAME)), None)
     is_program = not soname and any(segment.type == _PT_INTERP for segment in binary.segments)
     machine = next((name for name, number in ENUM_E_MACHINE.items() if number == binary.machine), str(binary.machine))
     return Binary(
-        member=part.name,
+        member=member,
         kind="program" if is_program else _KINDS.get(binary.type, "ELF file"),
         machine=machine.removeprefix("EM_").lower(),
         soname=soname,
         needed=binary.dynamic_strings(elf.DT_NEEDED),
         runpath=binary.dynamic_strings(elf.DT_RUNPATH, elf.DT_RPATH),
+        needs_versions=needed_versions(binary),
+        executable_stack=has_executable_stack(binary),
         exports=readable_names(binary.exports),
         undefined=readable_names(binary.undefined),
-        kernels=kernels,
-        unread_archs=unread_archs,
     )
 
 
-def _device_binary(part: Part, images: list[device.DeviceImage]) -> Binary:
-    kernels, unread_archs = _list_kernels(images)
-    return Binary(member=part.name, kind="device code", kernels=kernels, unread_archs=unread_archs)
-
-
-def _list_kernels(images: list[device.DeviceImage]) -> tuple[dict[str, list[Kernel]], list[str]]:
-    sizes: dict[str, dict[bytes, int]] = {}
-    unread_archs = set()
-    for image in images:
-        symbols = device_symbols(image.read())
-        if symbols is None:
+def _with_device_code(binary: Binary, images: list[device.DeviceImage]) -> Binary:
+    by_arch: dict[str, dict[Kernel, None]] = {image.arch: {} for image in images}
+    versions, unread_archs = list(binary.needs_versions.items()), set()
+    linked = set()
+    # Only the result of a device link has a kernel's final figures.
+    for image in sorted(images, key=lambda image: image.is_link_input):
+        program = read_program(image)
+        if program is None:
             unread_archs.add(image.arch)
-        kernels = {symbol.name: symbol.size_bytes for symbol in symbols or () if symbol.kind == "kernel"}
-        sizes.setdefault(image.arch, {}).update(kernels)
-    return {
-        arch: sorted(Kernel(name=demangle(name), mangled=text(name), size_bytes=size) for name, size in found.items())
-        for arch, found in sorted(sizes.items())
-    }, sorted(unread_archs)
+        elif program.ptx_version:
+            versions.append(("PTX", program.ptx_version))
+        for piece in kernels_of(program):
+            if not image.is_link_input:
+                linked.add((image.arch, piece.name))
+            elif (image.arch, piece.name) in linked:
+                continue
+            usage = vars(piece.usage or Usage(size_bytes=piece.size_bytes))
+            by_arch[image.arch][Kernel(name=demangle(piece.name), mangled=text(piece.name), **usage)] = None
+    kernels = {arch: sorted(by_arch[arch], key=lambda it: (it.name, it.mangled)) for arch in sorted(by_arch)}
+    return replace(binary, kernels=kernels, unread_archs=sorted(unread_archs), needs_versions=highest(versions))

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from orchestrator.artifacts.verdicts import Comparison, Verdict
+from orchestrator.artifacts.gate import shortfall
+from orchestrator.artifacts.verdicts import Comparison, Requirement
 from orchestrator.cli import options
 from orchestrator.errors import ExitCode
 
@@ -14,13 +15,14 @@ if TYPE_CHECKING:
 allow = click.option(
     "--allow",
     "allowed",
-    type=click.Choice([Verdict.STAMPS_ONLY.value]),
-    callback=lambda _context, _option, value: Verdict(value or Verdict.IDENTICAL),
-    help="Exit 0 also if only timestamps, paths, ids and the like differ.",
+    type=click.Choice([Requirement.STAMPS_ONLY.value, Requirement.SAME_KERNELS.value]),
+    callback=lambda _context, _option, value: Requirement(value or Requirement.IDENTICAL),
+    help="stamps-only: exit 0 also if only timestamps, paths, ids and the like differ. "
+    "same-kernels: exit 0 if there are kernels and all are the same, whatever the host code did.",
 )
 
 
-def print_answer(answer: "Answer | Comparison", *, allowed: Verdict, as_json: bool) -> int:
+def print_answer(answer: "Answer | Comparison", *, allowed: Requirement, as_json: bool) -> int:
     """Returns the exit code."""
     if as_json:
         options.print_json(answer)
@@ -33,5 +35,14 @@ def print_answer(answer: "Answer | Comparison", *, allowed: Verdict, as_json: bo
 
         click.echo(format_answer(answer))
     if isinstance(answer, Comparison):
-        return ExitCode.OK if answer.verdict in (Verdict.IDENTICAL, allowed) else ExitCode.FAILED
-    return answer.exit_code(allowed)
+        reasons = [why] if (why := shortfall(answer.artifacts, allowed)) else []
+        code = ExitCode.FAILED if reasons else ExitCode.OK
+    else:
+        reasons = [f"{entry}: {why}" for entry, why in answer.shortfalls(allowed).items()]
+        code = answer.exit_code(allowed)
+    if allowed is Requirement.SAME_KERNELS and not as_json:
+        from orchestrator.report.comparison_text import printable
+
+        why = "; ".join(reasons) or "not every entry was compared"
+        click.echo(printable(f"{allowed}: yes" if code is ExitCode.OK else f"{allowed}: no ({why})"))
+    return code

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.artifacts.inspection import Binary, Inspection, inspect_file
+from orchestrator.artifacts.inspection import Binary, Inspection, Kernel, inspect_file
 from orchestrator.cli import options
 from orchestrator.errors import ExitCode
 from orchestrator.report.comparison_text import printable
@@ -19,7 +19,9 @@ _SHOWN = 20
 @click.option("--all", "show_all", is_flag=True, help=f"List every name, not the first {_SHOWN} of each kind.")
 @options.as_json
 def command(file: Path, show_all: bool, as_json: bool) -> int:
-    """List an artifact's needed libraries, exports, archs and kernels. Archives and wheels are looked into."""
+    """List an artifact's needed libraries and versions, exports, archs, and kernels with their resources.
+
+    Archives and wheels are looked into."""
     inspection = inspect_file(file)
     if as_json:
         options.print_json(inspection)
@@ -45,15 +47,29 @@ def _binary_lines(binary: Binary, limit: int | None) -> Iterator[str]:
         "soname": binary.soname,
         "needed": ", ".join(binary.needed),
         "runpath": ":".join(binary.runpath),
+        "versions": ", ".join(f"{family} {version}" for family, version in binary.needs_versions.items()),
+        "stack": "executable" * binary.executable_stack,
         "archs": ", ".join(binary.kernels) or "no device code",
     }
     yield from (f"  {label:<8} {value}" for label, value in facts.items() if value)
     yield from _names("exports", [symbol.name for symbol in binary.exports], limit)
     yield from _names("undefined", [symbol.name for symbol in binary.undefined], limit)
     for arch, kernels in binary.kernels.items():
-        yield from _names(f"{arch} kernels", [f"{item.name}  ({item.size_bytes} bytes)" for item in kernels], limit)
+        yield from _names(f"{arch} kernels", list(map(_kernel_line, kernels)), limit)
         if arch in binary.unread_archs:
             yield f"  {arch} holds IR, whose kernels are not listed"
+
+
+def _kernel_line(kernel: Kernel) -> str:
+    figures = {
+        "{} bytes": kernel.size_bytes,
+        "{} registers": kernel.registers,
+        "{} bytes of stack": kernel.stack_bytes,
+        "{} spills": kernel.spills,
+        "{} bytes shared": kernel.shared_bytes,
+        "at most {} threads": kernel.max_threads,
+    }
+    return f"{kernel.name}  ({', '.join(words.format(value) for words, value in figures.items() if value is not None)})"
 
 
 def _names(label: str, names: list[str], limit: int | None) -> Iterator[str]:

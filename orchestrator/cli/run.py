@@ -20,8 +20,8 @@ from orchestrator.cli import options
 @click.option("--against", metavar="REF_OR_RUN", help="Compare with a commit, which is built too, or a stored run.")
 @click.option(
     "--require",
-    type=click.Choice(["identical", "stamps-only"]),
-    help="With --against: exit 1 unless every entry's artifacts are at least this alike.",
+    type=click.Choice(["identical", "stamps-only", "same-kernels"]),
+    help="With --against: exit 1 unless every entry's artifacts are at least this alike, or have the same kernels.",
 )
 @options.cluster
 @options.verbose
@@ -48,7 +48,7 @@ def command(
 
     A selector is a name, glob, vendor, arch or tag, or `all`.
     """
-    from orchestrator.artifacts.verdicts import Verdict
+    from orchestrator.artifacts.verdicts import Requirement
     from orchestrator.cli.outcome import print_run
     from orchestrator.cli.sessions import open_session
     from orchestrator.matrix.load import load_matrix
@@ -65,7 +65,7 @@ def command(
         changed_since=changed_since,
         ref=ref,
         against=against,
-        require=Verdict(require) if require else None,
+        require=Requirement(require) if require else None,
         announce=lambda text: click.echo(text, err=True),
     )
     print_run(stored, as_json=as_json)

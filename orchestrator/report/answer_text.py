@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from orchestrator.artifacts.verdicts import ArtifactComparison, Comparison, Verdict, worst
-from orchestrator.report.comparison_text import format_comparison, printable
+from orchestrator.artifacts.verdicts import Verdict
+from orchestrator.report.comparison_text import artifact_lines, lead_lines, printable
 from orchestrator.report.terminal import format_differences, format_test_changes, short_path
 from orchestrator.report.wording import counted
 from orchestrator.results.answers import (
@@ -33,7 +33,8 @@ def format_answer(answer: Answer) -> str:
     """Each entry, then the verdict on the last line."""
     counts = Counter(each.verdict for each in answer.entries)
     tally = [f"{counts[key]} {_WORDS.get(key, key)}" for key in (*Verdict, INCOMPLETE, None) if counts[key]]
-    blocks = ["\n".join(_entry(each)) for each in answer.entries]
+    lead = lead_lines({each.entry: each.artifacts for each in answer.entries})
+    blocks = ["\n".join(lines) for lines in (lead, *(list(_entry(each)) for each in answer.entries)) if lines]
     shared = [each for each in answer.entries if each.old and each.new]
     if any(not each.builds and each.verdict and not (each.old and each.new) for each in answer.entries):
         blocks.append(
@@ -49,14 +50,6 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {printable(line)}" for line in lines)
 
 
-def _artifacts(artifacts: list[ArtifactComparison]) -> list[str]:
-    """Without the line of the verdict, which comes once at the very end."""
-    if not artifacts:
-        return []
-    comparison = Comparison(verdict=worst(each.verdict for each in artifacts), artifacts=artifacts)
-    return format_comparison(comparison).rpartition("\n\n")[0].splitlines()
-
-
 def _entry(answer: EntryAnswer) -> Iterator[str]:
     word = _WORDS.get(answer.verdict, answer.verdict)
     yield click.style(printable(f"{answer.entry}: {word}"), bold=True) + printable(
@@ -68,7 +61,7 @@ def _entry(answer: EntryAnswer) -> Iterator[str]:
     for label, side in zip(labels, (answer.old, answer.new), strict=True):
         yield from _indented(_side(label, side) if side else [])
     if answer.old and answer.new:
-        yield from _indented(_artifacts(answer.artifacts))
+        yield from _indented(artifact_lines(answer.artifacts))
     yield from _indented(format_differences(answer.differences))
     yield from _indented(format_test_changes(answer.tests))
     for each in answer.varied:
@@ -109,8 +102,10 @@ def format_step(step: BisectionStep) -> str:
 
 def format_bisection(found: Bisection) -> str:
     """The steps, what changed, and the answer last."""
+    artifacts = found.comparison.artifacts if found.comparison else []
     changes = [
-        *_artifacts(found.comparison.artifacts if found.comparison else []),
+        *lead_lines({"": artifacts}),
+        *artifact_lines(artifacts),
         *format_differences(found.differences),
         *format_test_changes(found.tests),
     ]

@@ -17,6 +17,7 @@ from orchestrator.report.wording import counted
 COLUMNS = ("Kernel", "Count", "Change", "Registers", "Stack", "Shared", "Threads", "Archs")
 _SHOWN_ARCHS = 3
 _NAME_CHARACTERS = 60
+_SIGNATURE_CHARACTERS = 40
 
 _Placed = tuple[tuple[str, str], KernelChange]
 """With its entry and artifact."""
@@ -107,7 +108,9 @@ def kernel_rows(by_entry: Mapping[str, Iterable[ArtifactComparison]]) -> list[Ke
         for place, change in without_moves(placed):
             if change.what not in ([Aspect.ARCH_ADDED], [Aspect.ARCH_REMOVED]):
                 groups[template(change.name), change.kind, not change.old, not change.new].append((place, change))
-    return sorted((_row(name, group, _details(group)) for (name, *_), group in groups.items()), key=_order)
+    return sorted(
+        (_row(_title(name, group), group, _details(group)) for (name, *_), group in groups.items()), key=_order
+    )
 
 
 def kernel_tally(rows: Sequence[KernelRow]) -> str:
@@ -153,6 +156,12 @@ def _left_out(rows: Sequence[KernelRow], limit: int) -> list[str]:
 def _cut(name: str) -> str:
     """A qualified name says most at its end."""
     return name if len(name) <= _NAME_CHARACTERS else f"...{name[3 - _NAME_CHARACTERS :]}"
+
+
+def _title(template: str, group: list[_Placed]) -> str:
+    """The whole signature, where there is only one and it is short."""
+    name, *others = {change.name for _, change in group}
+    return template if others or len(name) > _SIGNATURE_CHARACTERS else name
 
 
 def _details(group: list[_Placed]) -> list[KernelRow]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal
 
-from orchestrator.artifacts.verdicts import ArtifactComparison, Comparison, Verdict, worst
+from orchestrator.artifacts.gate import shortfall
+from orchestrator.artifacts.verdicts import ArtifactComparison, Comparison, Requirement, Verdict, worst
 from orchestrator.errors import ExitCode
 from orchestrator.results.record import Difference, Status, TestChanges
 
@@ -72,13 +73,19 @@ class Answer:
     artifacts: list[ArtifactComparison]
     entries: list[EntryAnswer]
 
-    def exit_code(self, allowed: Verdict = Verdict.IDENTICAL) -> ExitCode:
-        if any(artifact.verdict not in (Verdict.IDENTICAL, allowed) for artifact in self.artifacts):
+    def shortfalls(self, allowed: Requirement | Verdict) -> dict[str, str]:
+        """Why each entry that was compared is less alike than is allowed."""
+        return {it.entry: why for it in self.entries if it.artifacts and (why := shortfall(it.artifacts, allowed))}
+
+    def exit_code(self, allowed: Requirement | Verdict = Requirement.IDENTICAL) -> ExitCode:
+        if self.shortfalls(allowed):
             return ExitCode.FAILED
         sides = [side for each in self.entries if each.verdict == INCOMPLETE for side in (each.old, each.new) if side]
         if any(side.status is Status.FAILED for side in sides):
             return ExitCode.FAILED
-        return ExitCode.INCOMPLETE if self.verdict == INCOMPLETE else ExitCode.OK
+        # Under `same-kernels` a difference may be allowed, and then must not cover for an entry that was not compared.
+        is_whole = self.verdict != INCOMPLETE and all(each.verdict != INCOMPLETE for each in self.entries)
+        return ExitCode.OK if is_whole else ExitCode.INCOMPLETE
 
 
 def answer_of(entries: Sequence[EntryAnswer]) -> Answer:

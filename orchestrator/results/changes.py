@@ -1,11 +1,13 @@
 """What changed between an entry and its counterpart in another run: bytes, tests, inputs and toolchain."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from orchestrator.artifacts.origins import Origin
 from orchestrator.artifacts.verdicts import Comparison
 from orchestrator.errors import UsageError
 from orchestrator.results.case_changes import case_changes, joined
@@ -16,6 +18,7 @@ from orchestrator.results.record import (
     EntryChange,
     EntryResult,
     Evidence,
+    Inputs,
     Run,
     Status,
     TestChanges,
@@ -27,6 +30,8 @@ LOOK_BACK_RUNS = 50
 LISTED_SOURCE_FILES = 200
 OPENED_FILE = "opened.json"
 """In an entry's folder: the source files that its setup and its build opened, where that is known."""
+_EPOCH = re.compile(r"[0-9]{1,10}")
+_REUSED_SECONDS = 4 * 3600
 _NOT_RUN = frozenset({Status.SKIPPED, Status.CANCELLED})
 _BUILDING_PHASES = frozenset({"image", "setup", "toolchain", "build", "install", "artifacts"})
 
@@ -155,6 +160,20 @@ def _compare_artifacts(old: StoredRun, old_entry: EntryResult, new: StoredRun, n
     return compare_sets(
         {artifact.path: known(old, artifact) for artifact in old_entry.artifacts},
         {artifact.path: known(new, artifact) for artifact in new_entry.artifacts},
+        (_origin(old_entry), _origin(new_entry)),
+    )
+
+
+def _origin(entry: EntryResult) -> Origin:
+    inputs = entry.inputs or Inputs(image="")
+    epochs = {inputs.epoch, *(int(own) for own in [inputs.env.get("SOURCE_DATE_EPOCH", "")] if _EPOCH.fullmatch(own))}
+    periods = [(float(epoch), float(epoch)) for epoch in epochs]
+    periods += [(each.started_at, each.started_at + each.seconds) for each in entry.phases if not each.reused]
+    # Of reused work, the record has at best one moment. Release 0.1 kept none.
+    periods += [(it.made_at - _REUSED_SECONDS, it.made_at + _REUSED_SECONDS) for it in entry.steps if it.made_at]
+    periods += [(0.0, entry.started_at)] * (entry.build_reused and not entry.steps)
+    return Origin(
+        source_path=inputs.source_path, periods=tuple(periods), time_zone=inputs.env.get("TZ", inputs.time_zone)
     )
 
 

@@ -162,6 +162,10 @@ class Inputs:
     secrets: list[str] = field(default_factory=list)
     """Names only."""
     commands: dict[str, str] = field(default_factory=dict)
+    source_path: str = "/src"
+    """Where the build saw its source. With the next two, it decides what is a stamp beside another run."""
+    epoch: int = 1_704_067_200
+    time_zone: str = "UTC"
 
 
 @dataclass(frozen=True, kw_only=True)

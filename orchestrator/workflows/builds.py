@@ -5,9 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from threading import Event
 
+from orchestrator.artifacts.compare import with_kernels_counted
+from orchestrator.artifacts.verdicts import Requirement
 from orchestrator.results.answers import INCOMPLETE, EntryAnswer, Side
 from orchestrator.results.changes import build_finished, compare_entries
 from orchestrator.results.record import EntryResult, Status
@@ -37,6 +39,10 @@ class Build:
     @property
     def hashes(self) -> dict[str, str]:
         return {artifact.path: artifact.sha256 for artifact in self.entry.artifacts}
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {artifact.path: self.stored.path(artifact.file) for artifact in self.entry.artifacts}
 
     @property
     def obstacle(self) -> str | None:
@@ -73,8 +79,13 @@ def builds_of(stored: StoredRun) -> dict[str, Build]:
     return {entry.name: Build(stored, entry) for entry in stored.run.entries}
 
 
-def compare_builds(old: Build, new: Build, *, sides: tuple[str, str] = ("old", "new")) -> EntryAnswer:
-    """Only two whole builds get a verdict. `sides` are the words for them in a reason."""
+def compare_builds(
+    old: Build, new: Build, *, sides: tuple[str, str] = ("old", "new"), allowed: str = Requirement.IDENTICAL
+) -> EntryAnswer:
+    """Only two whole builds get a verdict. `sides` are the words for them in a reason.
+
+    The answer has all that is needed to tell whether they are as alike as the Requirement `allowed`.
+    """
     change = compare_entries(old.stored, old.entry, new.stored, new.entry)
     name = new.entry.name if old.entry.name == new.entry.name else f"{old.entry.name} -> {new.entry.name}"
     answer = EntryAnswer(
@@ -86,7 +97,10 @@ def compare_builds(old: Build, new: Build, *, sides: tuple[str, str] = ("old", "
     if obstacles := [f"{side} run: {build.obstacle}" for side, build in builds.items() if build.obstacle]:
         return replace(answer, reason="; ".join(obstacles))
     if change.comparison:
-        return replace(answer, verdict=change.comparison.verdict, artifacts=change.comparison.artifacts)
+        artifacts = change.comparison.artifacts
+        if allowed == Requirement.SAME_KERNELS:
+            artifacts = with_kernels_counted(artifacts, new.files)
+        return replace(answer, verdict=change.comparison.verdict, artifacts=artifacts)
     empty = [side for side, build in builds.items() if not build.entry.artifacts]
     if len(empty) == len(builds):
         return replace(answer, verdict=None, reason="it has no artifacts")

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.artifacts.compare import Known, compare_sets
 from orchestrator.artifacts.digest import digest_file
-from orchestrator.artifacts.verdicts import ArtifactComparison, Cause, Comparison, Verdict
+from orchestrator.artifacts.verdicts import ArtifactComparison, Cause, Comparison, Requirement, Verdict
 from orchestrator.errors import UsageError
 from orchestrator.results.answers import INCOMPLETE, Answer, EntryAnswer, answer_of
 from orchestrator.results.record import Status
@@ -19,20 +19,39 @@ _SHOWN_NAMES = 8
 Operand = Path | StoredRun | Build
 
 
-def compare_operands(before: Operand, after: Operand, entries: Sequence[str]) -> Answer | Comparison:
+def compare_operands(
+    before: Operand, after: Operand, entries: Sequence[str], allowed: Requirement
+) -> Answer | Comparison:
     """Beside a file, the result is a plain comparison. `entries` are globs that narrow two runs."""
     if isinstance(before, StoredRun) and isinstance(after, StoredRun):
-        return _compare_runs(before, after, entries)
+        return _compare_runs(before, after, entries, allowed)
     if entries:
         raise UsageError("--entry narrows two whole runs; leave it out here")
     if not isinstance(before, Path) and not isinstance(after, Path):
-        first, second = _counterpart(before, after), _counterpart(after, before)
-        if first.entry.name != second.entry.name:
-            first = first.named_like(second)
-        return answer_of([compare_builds(first, second)])
+        return answer_of([compare_builds(*_two_builds(before, after), allowed=allowed)])
+    return compare_sets(*_file_and_artifact(before, after))
+
+
+def operand_files(before: Operand, after: Operand, entry: str | None) -> tuple[dict[str, Path], dict[str, Path]]:
+    """The files that `compare_operands` set side by side for one entry."""
+    if isinstance(before, Path) or isinstance(after, Path):
+        old, new = ({path: known.file for path, known in side.items()} for side in _file_and_artifact(before, after))
+        return old, new
+    if isinstance(before, StoredRun) and isinstance(after, StoredRun):
+        before, after = _entry_of(before, entry or ""), _entry_of(after, entry or "")
+    first, second = _two_builds(before, after)
+    return first.files, second.files
+
+
+def _two_builds(before: StoredRun | Build, after: StoredRun | Build) -> tuple[Build, Build]:
+    first, second = _counterpart(before, after), _counterpart(after, before)
+    return first if first.entry.name == second.entry.name else first.named_like(second), second
+
+
+def _file_and_artifact(before: Operand, after: Operand) -> tuple[dict[str, Known], dict[str, Known]]:
     file = before if isinstance(before, Path) else after
     assert isinstance(file, Path)
-    return compare_sets({file.name: _like(file, before)}, {file.name: _like(file, after)})
+    return {file.name: _like(file, before)}, {file.name: _like(file, after)}
 
 
 def find_stored(name: str, reports: Path) -> StoredRun | Build:
@@ -105,7 +124,7 @@ def _like(file: Path, operand: Operand) -> Known:
     return Known(build.stored.path(matches[0].file), matches[0].sha256)
 
 
-def _compare_runs(old: StoredRun, new: StoredRun, globs: Sequence[str]) -> Answer:
+def _compare_runs(old: StoredRun, new: StoredRun, globs: Sequence[str], allowed: Requirement) -> Answer:
     olds, news = builds_of(old), builds_of(new)
     names = list({**news, **olds})
     chosen: set[str] = set()
@@ -113,12 +132,12 @@ def _compare_runs(old: StoredRun, new: StoredRun, globs: Sequence[str]) -> Answe
         if not (matches := [name for name in names if name == glob or fnmatchcase(name, glob)]):
             raise UsageError(f"--entry {glob!r} matches no entry of either run; they have {_some(names)}")
         chosen.update(matches)
-    return answer_of([_pair(olds.get(name), news.get(name)) for name in names if name in chosen or not globs])
+    return answer_of([_pair(olds.get(name), news.get(name), allowed) for name in names if name in chosen or not globs])
 
 
-def _pair(old: Build | None, new: Build | None) -> EntryAnswer:
+def _pair(old: Build | None, new: Build | None, allowed: Requirement) -> EntryAnswer:
     if old and new:
-        return compare_builds(old, new)
+        return compare_builds(old, new, allowed=allowed)
     build = old or new
     assert build
     reason = f"only the {'old' if old else 'new'} run has this entry"

@@ -1,14 +1,17 @@
-"""Whether a build is still like the good end of a bisection."""
+"""Whether a build is still like the good end of a bisection, or as like its baseline as a run requires."""
 
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Protocol
 
-from orchestrator.artifacts.verdicts import ArtifactComparison, Verdict
+from orchestrator.artifacts.compare import with_kernels_counted
+from orchestrator.artifacts.gate import shortfall
+from orchestrator.artifacts.verdicts import ArtifactComparison, Requirement, Verdict, without_moves
 from orchestrator.results.answers import Mark, Watched
 from orchestrator.results.cases import BROKEN, Outcome, label_of
-from orchestrator.results.record import Status
+from orchestrator.results.record import EntryResult, Status
+from orchestrator.results.runs import StoredRun
 from orchestrator.workflows.builds import Build, compare_builds
 
 Judgement = tuple[Mark, str | None]
@@ -17,6 +20,20 @@ Judgement = tuple[Mark, str | None]
 
 class Judge(Protocol):
     def __call__(self, build: Build) -> Judgement: ...
+
+
+def short_of(stored: StoredRun, required: str) -> list[tuple[EntryResult, str]]:
+    """The entries that do not meet a Requirement, each with why. One that ran and was not compared does not."""
+    comparisons = {change.entry: change.comparison for change in stored.run.changes}
+    unmet = []
+    for entry in (entry for entry in stored.run.entries if entry.status is not Status.SKIPPED):
+        comparison = comparisons.get(entry.name)
+        artifacts = comparison.artifacts if comparison else []
+        if required == Requirement.SAME_KERNELS:
+            artifacts = with_kernels_counted(artifacts, Build(stored, entry).files)
+        if why := shortfall(artifacts, required) if artifacts else "it was not compared":
+            unmet.append((entry, why))
+    return unmet
 
 
 def _matches(glob: str, *spellings: str) -> bool:
@@ -45,7 +62,12 @@ class ArtifactJudge:
         if self.watched is Watched.BYTES:
             return Mark.GOOD if old.hashes == new.hashes else Mark.BAD, None
         # A wheel's name holds its version, and a new version is not new code.
-        answers = {each.path: self._same(each) for each in compare_builds(old.named_like(new), new).artifacts}
+        artifacts = compare_builds(old.named_like(new), new).artifacts
+        if not artifacts:
+            return Mark.SKIPPED, "its artifacts could not be compared"
+        if self.watched is Watched.DEVICE_CODE:
+            return _by_kernels(artifacts)
+        answers = {each.path: self._same(each) for each in artifacts}
         if False in answers.values():
             return Mark.BAD, None
         if unknown := [path for path, same in answers.items() if same is None]:
@@ -56,11 +78,19 @@ class ArtifactJudge:
         if artifact.verdict is not Verdict.DIFFERENT:
             return True
         host, device = artifact.same_host_code, artifact.same_device_code
-        answers = {Watched.HOST_CODE: [host], Watched.DEVICE_CODE: [device]}.get(self.watched, [host, device])
+        answers = [host] if self.watched is Watched.HOST_CODE else [host, device]
         if False in answers or any(c.cause in ("added", "removed") and c.where == "file" for c in artifact.causes):
             return False
         # Otherwise no answer means that the file has no such code.
         return None if None in answers and any(cause.cause == "unexplained" for cause in artifact.causes) else True
+
+
+def _by_kernels(artifacts: list[ArtifactComparison]) -> Judgement:
+    if without_moves((None, change) for each in artifacts for change in each.kernels):
+        return Mark.BAD, None
+    if unread := [each.path for each in artifacts if each.has_unread_code]:
+        return Mark.SKIPPED, f"{unread[0]} differs in a way that could not be explained"
+    return Mark.GOOD, None
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,18 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.artifacts.verdicts import Verdict
+from orchestrator.artifacts.verdicts import Requirement, Verdict
 from orchestrator.errors import CancelledError, ExitCode, UsageError
 from orchestrator.matrix import select
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
 from orchestrator.plan.options import Options
 from orchestrator.results.changes import changes_between, changes_since_previous
-from orchestrator.results.record import EntryResult, Run, Status
+from orchestrator.results.record import Status
 from orchestrator.results.runs import LATEST, StoredRun, find_run
 from orchestrator.sources import git
 from orchestrator.workflows.checkout import Checkout, open_checkout
+from orchestrator.workflows.judging import short_of
 from orchestrator.workflows.recording import Session, execute, recording
 
 
@@ -29,7 +30,7 @@ def run_matrix(
     changed_since: str | None = None,
     ref: str | None = None,
     against: str | None = None,
-    require: Verdict | None = None,
+    require: Requirement | Verdict | None = None,
     announce: Callable[[str], object] = lambda _: None,
 ) -> StoredRun:
     """Run the selected entries and store the run. The keywords are the flags of `samebuild run`.
@@ -53,8 +54,10 @@ def run_matrix(
             execute(stored, checkout, entries, options, session, affected=affected)
             if not session.cancel.is_set():
                 run.changes = changes_between(baseline, stored) if baseline else changes_since_previous(reports, stored)
-                for unmet in _short_of(run, require) if require else []:
-                    unmet.notes.append(f"fails --require {require}")
+                for unmet, why in short_of(stored, require) if require else []:
+                    unmet.notes.append(
+                        f"fails --require {require}" + f": {why}" * (require == Requirement.SAME_KERNELS)
+                    )
                     run.exit_code = int(ExitCode.FAILED)
     return stored
 
@@ -132,10 +135,3 @@ def _baseline(
         stored = record_run(old, entries, options, session, purpose="baseline")
     announce(f"then {checkout.revision.ref if checkout.revision else 'the work tree'}")
     return stored
-
-
-def _short_of(run: Run, required: Verdict) -> list[EntryResult]:
-    """Every entry that ran must have been compared; no comparison is no proof."""
-    allowed = {Verdict.IDENTICAL, required}
-    met = {change.entry for change in run.changes if change.comparison and change.comparison.verdict in allowed}
-    return [entry for entry in run.entries if entry.name not in met and entry.status is not Status.SKIPPED]

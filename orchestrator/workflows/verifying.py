@@ -10,7 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 from threading import Event
 
-from orchestrator.artifacts.verdicts import Verdict
+from orchestrator.artifacts.gate import shortfall
+from orchestrator.artifacts.verdicts import Requirement, Verdict
 from orchestrator.errors import UsageError
 from orchestrator.execute.observer import Observer
 from orchestrator.matrix.entry import Entry
@@ -36,7 +37,7 @@ def verify(
     reports: Path,
     session: Session | None = None,
     vary: Collection[str] = (),
-    allowed: Verdict = Verdict.IDENTICAL,
+    allowed: Requirement | Verdict = Requirement.IDENTICAL,
     strict: bool = False,
     announce: Callable[[str], object] = lambda _: None,
 ) -> Answer:
@@ -117,7 +118,7 @@ class _Inquiry:
 
     entry: Entry
     row: list[str]
-    allowed: Verdict
+    allowed: Requirement | Verdict
     builds: list[tuple[int, Build]] = field(default_factory=list)
     """Each with the number of variations that it had."""
     _compared: EntryAnswer | None = None
@@ -149,12 +150,16 @@ class _Inquiry:
         return last.obstacle if last.entry.status is not Status.FAILED else None
 
     def _comparison(self) -> EntryAnswer:
-        self._compared = self._compared or compare_builds(self.builds[0][1], self.builds[1][1], sides=_SIDES)
+        self._compared = self._compared or compare_builds(
+            self.builds[0][1], self.builds[1][1], sides=_SIDES, allowed=self.allowed
+        )
         return self._compared
 
     def _suspects(self) -> set[str]:
-        fine = (Verdict.IDENTICAL, self.allowed)
-        return {artifact.path for artifact in self._comparison().artifacts if artifact.verdict not in fine}
+        artifacts = self._comparison().artifacts
+        if self.allowed == Requirement.SAME_KERNELS:
+            return {each.path for each in artifacts if each.kernels or each.has_unread_code}
+        return {each.path for each in artifacts if shortfall([each], self.allowed)}
 
     def _unstable(self) -> set[str]:
         return _changed(self.builds[0][1], self.builds[2][1])

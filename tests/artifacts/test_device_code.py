@@ -54,9 +54,10 @@ def test_the_changed_kernel_and_variable_are_named_and_the_host_is_cleared(build
     result = compare(build(CUDA_LIBRARY), build(f"{CUDA_LIBRARY} '-DSTEP=x[5]*x[7]*x[9]' -DLAST=9"))
     assert outcome(result) == ("different", {"device-code", "temp-name"})
     assert (result.same_host_code, result.same_device_code) == (True, False)
-    kernels, variables = (cause for cause in result.causes if cause.where == "sm_80")
-    assert names(kernels) == names(only(result, "device-code", "compute_80")) == ["step(float*)"]
-    assert [name.rpartition("::")[2] for name in names(variables)] == ["weights"]
+    for arch in ("sm_80", "compute_80"):
+        kernels, variables = (cause for cause in result.causes if cause.where == arch)
+        assert set(names(kernels)) == {"step(float*)", "(anonymous namespace)::hidden(float*)"}
+        assert [name.rpartition("::")[2] for name in names(variables)] == ["weights"]
 
 
 def test_each_arch_has_its_own_answer_whatever_the_compression(build):

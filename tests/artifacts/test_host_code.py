@@ -134,10 +134,12 @@ def test_a_new_export_is_named(build):
     assert (only(result, "exported-symbols").old, only(result, "exported-symbols").new) == ([], ["lib::extra()"])
 
 
-@pytest.mark.parametrize("option", ["-Wl,-z,execstack", "-Wl,-z,nodelete"])
-def test_a_change_to_how_the_file_is_loaded_is_not_hidden_by_a_stamp(build, option):
+@pytest.mark.parametrize(
+    ("option", "cause"), [("-Wl,-z,execstack", "executable-stack"), ("-Wl,-z,nodelete", "unexplained")]
+)
+def test_a_change_to_how_the_file_is_loaded_is_not_hidden_by_a_stamp(build, option, cause):
     result = compare(build(EARLY), build(f"{LATE} {option}"))
-    assert outcome(result) == ("different", {"timestamp", "unexplained"})
+    assert outcome(result) == ("different", {"timestamp", cause})
 
 
 @pytest.mark.parametrize("trailer", [b"\0", b"payload"])

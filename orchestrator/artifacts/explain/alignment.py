@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.artifacts.explain.findings import Findings
 from orchestrator.artifacts.explain.operands import Operand, readings
 from orchestrator.artifacts.explain.sides import ElfSide, Pair
-from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, pair_strings, report_strings
+from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, pair_strings, report_strings, text_at_end
 from orchestrator.artifacts.formats.device import Fatbin
 from orchestrator.artifacts.formats.elf import Section
 from orchestrator.artifacts.formats.reading import common_length, text
@@ -63,7 +63,9 @@ def align(pair: Pair, old: Section, new: Section, containers: list[tuple[Fatbin,
         return in_place
     # Linkers sort strings by hash or by alignment, so one that holds a stamp can also change its place.
     stamps = Findings()
-    moved = pair_strings(stamps, text(old.name), strings_of(pair.old, old), strings_of(pair.new, new)).paired
+    moved = pair_strings(
+        stamps, text(old.name), strings_of(pair.old, old), strings_of(pair.new, new), pair.origins
+    ).paired
     if not 0 < len(moved) <= _MAX_MOVED_STRINGS:
         return in_place
     old_holes = [_span(pair.old, old, string) for string, _ in moved]
@@ -135,11 +137,13 @@ class _Walk:
         old, new = self.old, self.new
         if not _TEXT.search(old.data[max(self.settled, old.at - 4) : old.at] + old.ahead(4)):
             return False
-        head = old.data[max(self.settled, old.at - MAX_STRING_BYTES) : old.at].rpartition(b"\0")[2]
+        head = text_at_end(old.data[max(self.settled, old.at - MAX_STRING_BYTES) : old.at])
         old_tail, new_tail = (cursor.ahead(MAX_STRING_BYTES).partition(b"\0")[0] for cursor in (old, new))
         if old_tail == new_tail:
             return False
-        if not report_strings(self.alignment.stamps, text(old.section.name), head + old_tail, head + new_tail):
+        if not report_strings(
+            self.alignment.stamps, text(old.section.name), head + old_tail, head + new_tail, self.pair.origins
+        ):
             return False
         old.at, new.at = old.at + len(old_tail), new.at + len(new_tail)
         self._note_shift()

@@ -14,32 +14,31 @@ from orchestrator.artifacts.explain.debug import (
 from orchestrator.artifacts.explain.findings import Findings
 from orchestrator.artifacts.explain.layout import explain_layout
 from orchestrator.artifacts.explain.linking import explain_imports, explain_interface, explain_tables
-from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair
+from orchestrator.artifacts.explain.sides import Case, ElfSide, Key, Pair
 from orchestrator.artifacts.explain.stamps import report_names
 from orchestrator.artifacts.formats.device import Fatbin, section_containers
 from orchestrator.artifacts.formats.reading import Budget, Data, text
 
-Budgets = tuple[Budget, Budget]
-DeviceExplainer = Callable[[list[Fatbin], list[Fatbin], Budgets], Findings]
+DeviceExplainer = Callable[[list[Fatbin], list[Fatbin], Case], Findings]
 
 _Containers = dict[Key, list[Fatbin]]
 _HOST_CAUSES = ("host-code", "host-data")
-_INTERFACE_CAUSES = ("needed", "runpath", "exported-symbols")
+_INTERFACE_CAUSES = ("needed", "runpath", "exported-symbols", "needs-versions", "symbol-versions", "executable-stack")
 _FIX_BUILD_ID = (
     "The id is a hash of the file before it was stripped: compare the unstripped files. "
     "With nvcc -g, pass --objdir-as-tempdir; with a random id, link with -Wl,--build-id=sha1."
 )
 
 
-def explain_elf(old: Data, new: Data, budgets: Budgets, explain_device: DeviceExplainer | None) -> Findings:
+def explain_elf(old: Data, new: Data, case: Case, explain_device: DeviceExplainer | None) -> Findings:
     """Without `explain_device`, the files are device images themselves. Raises FormatError."""
-    pair = Pair(old, new)
+    pair = Pair(old, new, case.origins)
     findings, device = Findings(), Findings()
     containers: tuple[_Containers, _Containers] = ({}, {})
     if explain_device:
-        containers = _find_containers(pair.old, budgets[0]), _find_containers(pair.new, budgets[1])
+        containers = _find_containers(pair.old, case.budgets[0]), _find_containers(pair.new, case.budgets[1])
         before, after = (list(chain.from_iterable(side.values())) for side in containers)
-        device = explain_device(before, after, budgets)
+        device = explain_device(before, after, case)
     explain_interface(pair, findings)
     explain_idents(pair, findings)
     explain_file_symbols(pair, findings)
@@ -52,9 +51,9 @@ def explain_elf(old: Data, new: Data, budgets: Budgets, explain_device: DeviceEx
     if not findings.has(*_HOST_CAUSES, *_INTERFACE_CAUSES):
         _account_for_the_rest(pair, findings)
     if not (findings.is_different or device.is_different):
-        explain_debug_info(pair, findings, budgets)
+        explain_debug_info(pair, findings, case.budgets)
     same_code = False if findings.has(*_HOST_CAUSES) else None if findings.has("unexplained") else True
-    if findings.has(*_HOST_CAUSES, *_INTERFACE_CAUSES) or device.has("device-code"):
+    if findings.has(*_HOST_CAUSES, *_INTERFACE_CAUSES) or device.has("device-code", "device-layout"):
         # These follow from the real change, or cannot be told from what does.
         findings.drop("unexplained", "debug-info")
     combined = Findings(host=[same_code])
@@ -67,6 +66,7 @@ def explain_elf(old: Data, new: Data, budgets: Budgets, explain_device: DeviceEx
 
 def _find_containers(side: ElfSide, budget: Budget) -> _Containers:
     found = {key: section_containers(side.elf, section, budget) for key, section in side.sections.items()}
+    side.image_starts = {container.start for containers in found.values() for container in containers}
     return {key: containers for key, containers in found.items() if containers}
 
 

@@ -1,13 +1,15 @@
 """Code and data: prove them the same but for stamps and moved addresses, or name what changed."""
 
+from orchestrator.artifacts.demangle import demangle
 from orchestrator.artifacts.explain.alignment import Alignment, strings_of
-from orchestrator.artifacts.explain.findings import Findings, RawChange, listed, quoted
+from orchestrator.artifacts.explain.findings import Findings, listed, quoted
 from orchestrator.artifacts.explain.operands import SameTarget, first_change
 from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair
-from orchestrator.artifacts.explain.stamps import FIX_PATH, MAX_STRING_BYTES, mask_name, pair_strings, stamps_between
+from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, likely_fix, mask_name, pair_strings, stamps_between
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Relocation, Section, Symbol
 from orchestrator.artifacts.formats.reading import text
+from orchestrator.artifacts.verdicts import Change
 
 _DERIVED = (b".plt", b".got", b".eh_frame", b".gcc_except_table", b".sframe", b".nvFatBinSegment", b".relro_padding")
 _MAX_RECHECKED_STRINGS = 100
@@ -93,7 +95,7 @@ def _relocation_changes(pair: Pair) -> list[tuple[Section, int]]:
 
 
 def _in_order(pair: Pair, side: ElfSide, table: Section) -> list[_Row]:
-    rows = side.relocation_rows(table)
+    rows = side.elf.relocations_with_symbols(table)
     return sorted(rows, key=lambda row: side.slots.get(row[0].address, b"")) if pair.is_renamed else rows
 
 
@@ -128,7 +130,7 @@ def _same_target(pair: Pair, old_row: _Row, new_row: _Row, same: SameTarget) -> 
     )
 
 
-def _changed_symbols(pair: Pair, *, in_code: bool) -> list[tuple[RawChange, Section]]:
+def _changed_symbols(pair: Pair, *, in_code: bool) -> list[tuple[Change, Section]]:
     old_symbols, new_symbols = pair.old.named, pair.new.named
     if bool(pair.old.elf.first(elf.SHT_SYMTAB)) != bool(pair.new.elf.first(elf.SHT_SYMTAB)):
         old_symbols = {key: symbol for key, symbol in old_symbols.items() if key in new_symbols}
@@ -138,15 +140,16 @@ def _changed_symbols(pair: Pair, *, in_code: bool) -> list[tuple[RawChange, Sect
         old, new = old_symbols.get(key), new_symbols.get(key)
         side, symbol = (pair.new, new_symbols[key]) if new else (pair.old, old_symbols[key])
         section = side.elf.sections[symbol.section]
-        if section.is_code != in_code or _holds_device_code(section) or is_derived(section):
+        if section.is_code != in_code or _holds_device_code(side, section, symbol) or is_derived(section):
             continue
         if not (old and new and _is_same_symbol(pair, old, new)):
-            changes.append((RawChange(symbol.name, old.size if old else None, new.size if new else None), section))
+            before, after = (side.size if side else None for side in (old, new))
+            changes.append((Change(name=demangle(symbol.name), old_size_bytes=before, new_size_bytes=after), section))
     return changes
 
 
-def _holds_device_code(section: Section) -> bool:
-    return b"fatbin" in section.name
+def _holds_device_code(side: ElfSide, section: Section, symbol: Symbol) -> bool:
+    return b"fatbin" in section.name or side.offset_of(section, symbol.address) in side.image_starts
 
 
 def _is_same_symbol(pair: Pair, old: Symbol, new: Symbol) -> bool:
@@ -164,9 +167,8 @@ def _is_same_symbol(pair: Pair, old: Symbol, new: Symbol) -> bool:
         )
     if old_section.is_code or max(old.size, new.size) > MAX_STRING_BYTES:
         return False
-    return (
-        stamps_between(pair.old.data[old_at : old_at + old.size], pair.new.data[new_at : new_at + new.size]) is not None
-    )
+    before, after = pair.old.data[old_at : old_at + old.size], pair.new.data[new_at : new_at + new.size]
+    return stamps_between(before.rstrip(b"\0"), after.rstrip(b"\0"), pair.origins) is not None
 
 
 def _report_section(
@@ -200,7 +202,7 @@ def _report_strings(pair: Pair, old: Section, new: Section, findings: Findings, 
     old_strings, new_strings = strings_of(pair.old, old), strings_of(pair.new, new)
     if not old_strings or not new_strings:
         return
-    _, only_old, only_new = pair_strings(findings, text(old.name), old_strings, new_strings)
+    _, only_old, only_new = pair_strings(findings, text(old.name), old_strings, new_strings, pair.origins)
     moved: set[bytes] = set()
     if len(only_old + only_new) <= _MAX_RECHECKED_STRINGS:
         # A string that follows other data without a zero between them is not seen as one.
@@ -216,5 +218,5 @@ def _report_strings(pair: Pair, old: Section, new: Section, findings: Findings, 
     else:
         gone, come = (listed([repr(text(each)) for each in side if each not in moved]) for side in (only_old, only_new))
         detail = f"strings changed; only old: {gone}; only new: {come}"
-    is_path = all(string.startswith(b"/") for string in (*only_old, *only_new))
-    findings.add("host-data", text(old.name), detail, f"If this is the build's folder: {FIX_PATH}" if is_path else None)
+    fix = likely_fix(only_old[0], only_new[0]) if len(only_old) == len(only_new) else None
+    findings.add("host-data", text(old.name), detail, fix)

@@ -13,6 +13,7 @@ from orchestrator.artifacts.explain.stamps import (
     FIX_PATH,
     FIX_TEMP_NAME,
     mask_name,
+    report_name,
     report_names,
     report_strings,
 )
@@ -35,7 +36,7 @@ def explain_idents(pair: Pair, findings: Findings) -> None:
     if old != new:
         sections = [section for key, section, _ in pair.sections("ident") if not pair.same_bytes(key)]
         where = listed([text(section.name) for section in sections + pair.one_sided("ident")])
-        if report_strings(findings, where, old, new, names_only=True):
+        if report_name(findings, where, old, new):
             return
         before, after = set(_PRINTABLE.findall(old)), set(_PRINTABLE.findall(new))
         detail = quoted(b"; ".join(sorted(before - after)), b"; ".join(sorted(after - before)))
@@ -112,7 +113,7 @@ def explain_file_symbols(pair: Pair, findings: Findings) -> None:
     old, new = (side.elf.symbols(side.elf.first(elf.SHT_SYMTAB)) for side in (pair.old, pair.new))
     old_files, new_files = ([symbol.name for symbol in side if symbol.type == elf.STT_FILE] for side in (old, new))
     for before, after in zip(old_files, new_files, strict=False):
-        if before == after or report_strings(findings, ".strtab", before, after):
+        if before == after or report_strings(findings, ".strtab", before, after, None):
             continue
         if _TEMP_FILE.sub(b"", before) == _TEMP_FILE.sub(b"", after):
             findings.add("temp-name", ".strtab", f"a temporary file, {quoted(before, after)}", FIX_TEMP_NAME)

@@ -1,109 +1,159 @@
-"""Compare device code, arch by arch and kernel by kernel."""
+"""Compare device code arch by arch: kernel by kernel first and, where those are the same, byte by byte."""
 
-import hashlib
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
-from orchestrator.artifacts.explain.binaries import Budgets, explain_elf
-from orchestrator.artifacts.explain.findings import Findings, RawChange, counted, quoted
-from orchestrator.artifacts.explain.ptx import explain_ptx, function_text
-from orchestrator.artifacts.explain.stamps import FIX_DEVICE_PATH, FIX_IDENT, mask_name
+from orchestrator.artifacts.explain.binaries import explain_elf
+from orchestrator.artifacts.explain.findings import Findings, counted, quoted
+from orchestrator.artifacts.explain.kernel_changes import ArchDifference, settle
+from orchestrator.artifacts.explain.ptx import explain_ptx
+from orchestrator.artifacts.explain.sides import Case
+from orchestrator.artifacts.explain.stamps import FIX_DEBUG, FIX_DEVICE_PATH, FIX_IDENT
 from orchestrator.artifacts.formats import elf
-from orchestrator.artifacts.formats.device import DeviceImage, Fatbin
-from orchestrator.artifacts.formats.kernels import DeviceSymbol, device_symbols, is_ptx
-from orchestrator.artifacts.formats.reading import Data, FormatError, LimitError, same_data
-from orchestrator.artifacts.verdicts import STAMP_CAUSES
+from orchestrator.artifacts.formats.device import DeviceImage, Fatbin, is_ptx
+from orchestrator.artifacts.formats.reading import Data, same_data
+from orchestrator.artifacts.formats.versions import version_order
+from orchestrator.artifacts.kernels.programs import has_kernels
+from orchestrator.artifacts.kernels.ptx import HARMLESS_OPTIONS
+from orchestrator.artifacts.verdicts import STAMP_CAUSES, Aspect, Change, KernelChange
 
 _FIX_COMPRESSION = "Use the same --compress-mode or --offload-compress setting."
-_HARMLESS_OPTIONS = re.compile(rb"(?<!\S)(?:-v|--verbose|--generate-line-info)(?!\S)")
-_NOUNS = {"kernel": "kernel", "function": "device function", "data": "device variable"}
+_NOUNS = {"kernel": "kernel", "function": "device function", "variable": "device variable"}
+
+_Sides = tuple[list[DeviceImage], list[DeviceImage]]
 
 
-class _Inventory:
-    """The hashes of each symbol of an arch. One name can have several, from several translation units."""
-
-    def __init__(self) -> None:
-        self.hashes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
-        self.symbols: dict[tuple[bytes, bytes], DeviceSymbol] = {}
-
-    def add(self, image: Data) -> None:
-        is_text = is_ptx(image)
-        for symbol in device_symbols(image) or ():
-            body = image[symbol.start : symbol.end]
-            body = function_text(body) if is_text else b"%d %b" % (symbol.size_bytes, body)
-            key, digest = mask_name(symbol.name), hashlib.sha256(body).digest()
-            self.hashes[key][digest] += 1
-            self.symbols[key, digest] = symbol
-
-    def beyond(self, other: "_Inventory", key: bytes) -> DeviceSymbol | None:
-        """A version of the symbol that the other lacks."""
-        extra = self.hashes[key] - other.hashes[key]
-        return self.symbols[key, next(iter(extra))] if extra else None
-
-
-def explain_containers(old: list[Fatbin], new: list[Fatbin], budgets: Budgets) -> Findings:
-    findings = Findings()
-    by_arch: defaultdict[str, tuple[list[DeviceImage], list[DeviceImage]]] = defaultdict(lambda: ([], []))
-    for side, containers in enumerate((old, new)):
-        for image in (image for container in containers for image in container.images):
-            by_arch[image.arch][side].append(image)
-    for arch, (before, after) in sorted(by_arch.items()):
-        try:
-            found = _explain_arch(arch, before, after, budgets)
-        except LimitError:
-            raise
-        except FormatError as error:
-            found = Findings()
-            found.add("unexplained", arch, f"one side {error}")
-        findings.absorb(found)
-        findings.answer(arch, False if found.has("device-code") else None if found.is_different else True)
+def explain_containers(old: list[Fatbin], new: list[Fatbin], case: Case) -> Findings:
+    before, after = ([image for each in side for image in each.images] for side in (old, new))
+    findings = explain_images(before, after, case)
     frames = [[(item.rest, [image.arch for image in item.images]) for item in side] for side in (old, new)]
     if frames[0] != frames[1] and not findings.is_different:
         findings.add("unexplained", "device code", "the images are grouped, ordered or padded differently")
     return findings
 
 
-def _explain_arch(arch: str, old: list[DeviceImage], new: list[DeviceImage], budgets: Budgets) -> Findings:
+def explain_images(old: list[DeviceImage], new: list[DeviceImage], case: Case) -> Findings:
+    by_arch: defaultdict[str, _Sides] = defaultdict(lambda: ([], []))
+    for side, images in enumerate((old, new)):
+        for image in images:
+            by_arch[image.arch][side].append(image)
+    findings, differences = Findings(), {}
+    for arch, sides in sorted(by_arch.items()):
+        with findings.reading(arch):
+            differences[arch] = _difference(arch, sides)
+    settle(differences)
+    for arch, difference in differences.items():
+        with findings.reading(arch):
+            findings.absorb(_explain_arch(difference, by_arch[arch], case))
+    inventories = [side for each in differences.values() for side in (each.old, each.new)]
+    findings.has_kernels = any(kind == "kernel" for each in inventories for kind, _ in each.named) or has_kernels(new)
+    before, after = (
+        max((version for each in side for version in each.ptx_versions), key=version_order, default=None)
+        for side in (inventories[::2], inventories[1::2])
+    )
+    if before and after:
+        findings.add_versions("device code", {"PTX": before}, {"PTX": after})
+    return findings
+
+
+def _difference(arch: str, sides: _Sides) -> ArchDifference:
+    """A device link's inputs hold its result's kernels again, so they are read only if that is unchanged."""
+    if arch.startswith("sm_") and any(image.is_link_input for side in sides for image in side):
+        linked = ArchDifference(arch, *_unshared(*([it for it in side if not it.is_link_input] for side in sides)))
+        if any(kind == "kernel" for kind, _ in linked.changes) or linked.suspects:
+            return linked
+        inputs = ArchDifference(arch, *_unshared(*([it for it in side if it.is_link_input] for side in sides)))
+        linked.changes |= {
+            key: changes for key, changes in inputs.changes.items() if key[0] == "kernel" and not linked.has_same(key)
+        }
+        return linked
+    return ArchDifference(arch, *_unshared(*sides))
+
+
+def _unshared(
+    old: list[DeviceImage], new: list[DeviceImage]
+) -> tuple[list[DeviceImage], list[DeviceImage], list[DeviceImage]]:
+    """The images that only the old side has, only the new, and both."""
+    waiting: defaultdict[object, list[DeviceImage]] = defaultdict(list)
+    for image in reversed(old):
+        waiting[image.stored_size, image.options].append(image)
+    only_new, shared = [], []
+    for image in new:
+        # Each is set beside one other only, so that many images of one size cost no more than a few.
+        alike = waiting[image.stored_size, image.options]
+        if alike and same_data((twin := alike.pop()).stored(), image.stored()):
+            shared.append(twin)
+        else:
+            only_new.append(image)
+    taken = set(map(id, shared))
+    return [image for image in old if id(image) not in taken], only_new, shared
+
+
+def _explain_arch(difference: ArchDifference, sides: _Sides, case: Case) -> Findings:
+    arch, (old, new) = difference.arch, sides
+    changes = [change for found in difference.changes.values() for change in found]
+    is_whole = difference.old.is_whole and difference.new.is_whole
     findings = Findings()
     if not old or not new:
-        count = sum(symbol.kind == "kernel" for image in old + new for symbol in device_symbols(image.read()) or ())
-        findings.add(
-            "device-code",
-            arch,
-            f"only the {'old' if old else 'new'} side has this arch, with {counted(count, 'kernel')}",
-        )
+        kernels = counted(sum(change.kind == "kernel" for change in changes), "kernel")
+        detail = f"only the {'old' if old else 'new'} side has this arch, with {kernels}"
+        findings.add("device-code" if changes or not is_whole else "device-layout", arch, detail)
+        findings.kernels, findings.has_unread_kernels = changes, not is_whole
+        findings.answer(arch, not findings.has("device-code"))
         return findings
-    inventories = _Inventory(), _Inventory()
-    if len(old) != len(new):
-        findings.add("device-code", arch, f"{len(old)} -> {len(new)} translation units")
-        for inventory, images in zip(inventories, (old, new), strict=True):
-            for image in images:
-                inventory.add(image.read())
+    # A constant that differs may be a stamp, such as __DATE__.
+    if all(change.what == [Aspect.CONSTANTS] for change in changes):
+        findings = _explain_bytes(arch, old, new, case)
+        if not findings.is_different:
+            findings.answer(arch, True)
+            return findings
+    reason = next((cause for cause in findings.causes if cause.cause not in STAMP_CAUSES), None)
+    findings.causes = [cause for cause in findings.causes if cause.cause in STAMP_CAUSES]
+    findings.drop("debug-info")
+    if difference.old.has_line_info != difference.new.has_line_info:
+        side = "new" if difference.new.has_line_info else "old"
+        findings.add("debug-info", arch, f"only the {side} side has line info, as from -lineinfo or -G", FIX_DEBUG)
+    if changes:
+        _name_changes(findings, arch, changes)
+    elif reason and not is_whole:
+        findings.causes.append(replace(reason, cause="unexplained"))
     else:
-        for before, after in zip(old, new, strict=True):
-            findings.absorb(_explain_image(before, after, budgets, inventories), arch)
-    if not findings.is_different:
+        findings.add("device-layout", arch, "the same kernels, but other names, order or notes around them")
+    findings.kernels, findings.has_unread_kernels = changes, not is_whole
+    findings.answer(arch, False if changes else True if is_whole else None)
+    return findings
+
+
+def _name_changes(findings: Findings, arch: str, changes: list[KernelChange]) -> None:
+    for kind, noun in _NOUNS.items():
+        named = [
+            Change(
+                name=each.name,
+                old_size_bytes=each.old.size_bytes if each.old else None,
+                new_size_bytes=each.new.size_bytes if each.new else None,
+            )
+            for each in changes
+            if each.kind == kind
+        ]
+        if named:
+            findings.add_changes("device-code", arch, noun, named)
+
+
+def _explain_bytes(arch: str, old: list[DeviceImage], new: list[DeviceImage], case: Case) -> Findings:
+    """Stops at the first difference that is more than a stamp."""
+    findings = Findings()
+    if len(old) != len(new):
+        findings.add("unexplained", arch, f"{len(old)} -> {len(new)} translation units")
         return findings
-    named = _changed_symbols(arch, *inventories)
-    real = [cause for cause in findings.causes if cause.cause not in STAMP_CAUSES]
-    if not named.causes:
-        # The first reason stands for the others: another toolkit changes the attributes of every kernel.
-        first = next((cause for cause in real if cause.cause == "device-code"), real[0])
-        if any(None in (change.old_size_bytes, change.new_size_bytes) for change in first.changes):
-            named.add("unexplained", arch, "the same functions are in other translation units, or in another order")
-        elif inventories[1].symbols and not first.changes:
-            named.causes.append(replace(first, detail=f"{first.detail}; no kernel's instructions changed"))
-        else:
-            named.causes.append(first)
-    named.causes += [cause for cause in findings.causes if cause.cause in STAMP_CAUSES - {"debug-info"}]
-    return named
+    for before, after in zip(old, new, strict=True):
+        found = _explain_image(before, after, case)
+        findings.absorb(found, arch)
+        if found.is_different:
+            break
+    return findings
 
 
-def _explain_image(
-    old: DeviceImage, new: DeviceImage, budgets: Budgets, inventories: tuple[_Inventory, _Inventory]
-) -> Findings:
-    """Adds both images to the inventories if more than stamps tell them apart."""
+def _explain_image(old: DeviceImage, new: DeviceImage, case: Case) -> Findings:
     findings = Findings()
     is_repacked = old.packing != new.packing
     if is_repacked or old.unpacked_size != new.unpacked_size or not same_data(old.stored(), new.stored()):
@@ -111,47 +161,30 @@ def _explain_image(
         if same_data(before, after) or (is_repacked and before[:].rstrip(b"\0") == after[:].rstrip(b"\0")):
             is_repacked = True
         else:
-            findings = _explain_code(before, after, budgets)
-        if findings.is_different:
-            inventories[0].add(before)
-            inventories[1].add(after)
+            findings = _explain_code(before, after, case)
     if is_repacked:
         findings.add("archive-metadata", "file", "the image is compressed differently", _FIX_COMPRESSION)
-    if old.source_name != new.source_name:
+    if bool(old.source_name) != bool(new.source_name):
+        findings.add("debug-info", "file", "only one side names its source, as -lineinfo does", FIX_DEBUG)
+    elif old.source_name != new.source_name:
         findings.add(
             "build-path", "file", f"the source's name, {quoted(old.source_name, new.source_name)}", FIX_DEVICE_PATH
         )
     if old.options != new.options:
-        is_harmless = _HARMLESS_OPTIONS.sub(b"", old.options).split() == _HARMLESS_OPTIONS.sub(b"", new.options).split()
+        kept = [[word for word in side.options.split() if word not in HARMLESS_OPTIONS] for side in (old, new)]
         detail = f"the options for ptxas, {quoted(old.options, new.options)}"
-        findings.add("compiler-ident" if is_harmless else "device-code", "file", detail, FIX_IDENT)
+        findings.add("compiler-ident" if kept[0] == kept[1] else "unexplained", "file", detail, FIX_IDENT)
     if old.rest != new.rest and not findings.is_different:
         findings.add("unexplained", "file", "the image's header has other options, flags or padding")
     return findings
 
 
-def _explain_code(old: Data, new: Data, budgets: Budgets) -> Findings:
+def _explain_code(old: Data, new: Data, case: Case) -> Findings:
     findings = Findings()
     if old[:4] == new[:4] == elf.MAGIC:
-        for cause in explain_elf(old, new, budgets, None).causes:
-            is_code = cause.cause not in (*STAMP_CAUSES, "unexplained")
-            findings.causes.append(replace(cause, cause="device-code") if is_code else cause)
+        findings.causes = explain_elf(old, new, case, None).causes
     elif is_ptx(old) and is_ptx(new):
-        findings = explain_ptx(old[:], new[:])
+        findings = explain_ptx(old[:], new[:], case.origins)
     if not findings.causes:
         findings.add("unexplained", "file", "the images differ, and hold IR or bytes that are not read")
-    return findings
-
-
-def _changed_symbols(arch: str, old: _Inventory, new: _Inventory) -> Findings:
-    changes: dict[str, list[RawChange]] = {kind: [] for kind in _NOUNS}
-    for key in sorted({*old.hashes, *new.hashes}):
-        before, after = old.beyond(new, key), new.beyond(old, key)
-        if symbol := after or before:
-            sizes = (side.size_bytes if side else None for side in (before, after))
-            changes[symbol.kind].append(RawChange(symbol.name, *sizes))
-    findings = Findings()
-    for kind, noun in _NOUNS.items():
-        if changes[kind]:
-            findings.add_changes("device-code", arch, noun, changes[kind])
     return findings

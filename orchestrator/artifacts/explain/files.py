@@ -1,17 +1,18 @@
 """Choose how to explain a pair of files by what they hold."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.artifacts.explain.archives import explain_archives
-from orchestrator.artifacts.explain.binaries import Budgets, explain_elf
-from orchestrator.artifacts.explain.device_code import explain_containers
+from orchestrator.artifacts.explain.binaries import explain_elf
+from orchestrator.artifacts.explain.device_code import explain_containers, explain_images
 from orchestrator.artifacts.explain.findings import Findings, quoted
-from orchestrator.artifacts.explain.stamps import stamps_between
+from orchestrator.artifacts.explain.sides import Case
+from orchestrator.artifacts.explain.stamps import Origins, likely_fix
 from orchestrator.artifacts.formats import device, elf
 from orchestrator.artifacts.formats.archives import archive_format, open_archive
-from orchestrator.artifacts.formats.kernels import is_ptx
 from orchestrator.artifacts.formats.reading import (
     Budget,
     Data,
@@ -23,34 +24,51 @@ from orchestrator.artifacts.formats.reading import (
     outside,
     same_data,
 )
-from orchestrator.artifacts.verdicts import ArtifactComparison
+from orchestrator.artifacts.kernels.programs import has_kernels
+from orchestrator.artifacts.verdicts import ArtifactComparison, Aspect
 
 _LINE_BYTES = 1024
+_PTX_VERSION = re.compile(rb"^[ \t]{0,8}\.version [0-9]", re.MULTILINE)
+_PYC = re.compile(rb".[\x0d\x0e]\r\n[\0-\3]\0{3}", re.DOTALL)
 _PYC_WITH_MTIME = re.compile(rb".[\x0d\x0e]\r\n\0{4}.{9}", re.DOTALL)
 _FIX_PYC = "Set SOURCE_DATE_EPOCH, so that Python stores the source's hash instead."
 
 
-def explain_files(old: Path, new: Path, *, path: str) -> ArtifactComparison:
-    """The verdict and causes for two files whose bytes differ."""
-    before, after = map_file(old), map_file(new)
+def explain_files(old: Path | None, new: Path | None, *, path: str, origins: Origins = None) -> ArtifactComparison:
+    """The verdict and causes for two files whose bytes differ, or for one that the other side lacks."""
+    before, after = (map_file(side) if side else None for side in (old, new))
     try:
-        findings = _explain(before, after, budgets=(Budget(len(before)), Budget(len(after))), depth=0)
+        findings = _explain(before, after, case=_case(before, after, origins), depth=0)
     except LimitError as error:
         findings = Findings()
         findings.add_unreadable("file", f"the bytes differ, and one side {error}")
     return findings.comparison(path)
 
 
-def _explain(old: Data | None, new: Data | None, *, budgets: Budgets, depth: int) -> Findings:
+def holds_kernels(file: Path) -> bool:
+    """Whether a kernel can be read in the file, or in an archive's members."""
+    data = map_file(file)
+    try:
+        return _survey(data, data, _case(data, data, None), 0).has_kernels
+    except LimitError:
+        return False
+
+
+def _case(old: Data | None, new: Data | None, origins: Origins) -> Case:
+    return Case((Budget(len(old or b"")), Budget(len(new or b""))), origins)
+
+
+def _explain(old: Data | None, new: Data | None, *, case: Case, depth: int) -> Findings:
     if old is None or new is None:
-        side, cause, budget = ("new", "added", budgets[1]) if old is None else ("old", "removed", budgets[0])
-        findings = _survey(old or new or b"", budget, depth, same=False)
-        findings.add(cause, "file", f"only the {side} side has it")
+        findings = _survey(old, new, case, depth)
+        findings.add(
+            "removed" if new is None else "added", "file", f"only the {'old' if new is None else 'new'} side has it"
+        )
         return findings
     if same_data(old, new):
-        return _survey(old, budgets[0], depth, same=True)
+        return _survey(old, new, case, depth)
     try:
-        findings = _explain_by_format(old, new, budgets, depth)
+        findings = _explain_by_format(old, new, case, depth)
     except LimitError:
         raise
     except FormatError as error:
@@ -63,30 +81,27 @@ def _explain(old: Data | None, new: Data | None, *, budgets: Budgets, depth: int
     return findings
 
 
-def _explain_by_format(old: Data, new: Data, budgets: Budgets, depth: int) -> Findings:
+def _explain_by_format(old: Data, new: Data, case: Case, depth: int) -> Findings:
     old_format, new_format = archive_format(old), archive_format(new)
     if old_format and new_format:
         check_depth(depth)
-        before, after = open_archive(old, old_format, budgets[0]), open_archive(new, new_format, budgets[1])
+        before, after = open_archive(old, old_format, case.budgets[0]), open_archive(new, new_format, case.budgets[1])
         if old_format == new_format or (before.is_stream and after.is_stream):
-            return explain_archives(before, after, partial(_explain, budgets=budgets, depth=depth + 1))
-    if old[:4] == new[:4] == elf.MAGIC:
-        binaries = elf.Elf(old), elf.Elf(new)
-        if not all(map(device.is_image, binaries)):
-            return explain_elf(old, new, budgets, explain_containers)
-        lone = (
-            [device.Fatbin(start=0, end=0, images=device.images_of(binary.data, budgets[0]))] for binary in binaries
-        )
-        return explain_containers(next(lone), next(lone), budgets)
+            return explain_archives(before, after, partial(_explain, case=case, depth=depth + 1))
+    old_image, new_image = device.lone_image(old), device.lone_image(new)
+    if old_image and new_image:
+        return explain_images([old_image], [new_image], case)
+    if old[:4] == new[:4] == elf.MAGIC and not (old_image or new_image):
+        return explain_elf(old, new, case, explain_containers)
     if device.is_container(old) and device.is_container(new):
-        return _explain_fatbin_files(old, new, budgets)
+        return _explain_fatbin_files(old, new, case)
     return _explain_plain(old, new)
 
 
-def _explain_fatbin_files(old: Data, new: Data, budgets: Budgets) -> Findings:
-    before = device.find_containers(old, 0, len(old), budgets[0], strict=True)
-    after = device.find_containers(new, 0, len(new), budgets[1], strict=True)
-    findings = explain_containers(before, after, budgets)
+def _explain_fatbin_files(old: Data, new: Data, case: Case) -> Findings:
+    before = device.find_containers(old, 0, len(old), case.budgets[0], strict=True)
+    after = device.find_containers(new, 0, len(new), case.budgets[1], strict=True)
+    findings = explain_containers(before, after, case)
     if _strays(old, before) != _strays(new, after):
         findings.add("unexplained", "outside any image", "the bytes between or after the images differ")
     return findings
@@ -101,7 +116,6 @@ def _explain_plain(old: Data, new: Data) -> Findings:
     findings = Findings(unread=_may_hold_code(old) or _may_hold_code(new))
     offset = _first_difference(old, new)
     if _PYC_WITH_MTIME.match(old) and offset >= 8 and old[12:] == new[12:]:
-        findings.unread = False
         findings.add("timestamp", "file", "the source's mtime in a .pyc header", _FIX_PYC)
         return findings
     start = max(old.rfind(b"\n", max(offset - _LINE_BYTES, 0), offset) + 1, offset - _LINE_BYTES, 0)
@@ -111,41 +125,47 @@ def _explain_plain(old: Data, new: Data) -> Findings:
         findings.add("content", "file", f"{sizes}, differing from offset {offset:#x}")
         return findings
     # A program may read a text file, so even a date in one is content. It still gets the stamp's fix.
-    fix = next((stamp.fix for stamp in stamps_between(before, after) or ()), None)
+    fix = likely_fix(before, after)
     line = 1 + sum(old[at : min(at + (1 << 20), offset)].count(b"\n") for at in range(0, offset, 1 << 20))
     findings.add("content", "file", f"{sizes}, differing from line {line}: {quoted(before, after)}", fix)
     return findings
 
 
 def _may_hold_code(data: Data) -> bool:
-    """A binary format that is not read may, and so does PTX in a file of its own. Other text does not."""
-    return b"\0" in data[:_LINE_BYTES] or is_ptx(data)
+    """A binary format that is not read may, and so does PTX. Other text and Python's bytecode do not."""
+    return (b"\0" in data[:_LINE_BYTES] and not _PYC.match(data)) or bool(_PTX_VERSION.search(data[:4096]))
 
 
-def _survey(data: Data, budget: Budget, depth: int, *, same: bool) -> Findings:
-    """The answers about code for a member that is the same on both sides, or that only one has."""
+def _survey(old: Data | None, new: Data | None, case: Case, depth: int) -> Findings:
+    """The answers about code for a file that is the same on both sides, or that only one has. It gives no causes."""
+    data, budget = (new or b"", case.budgets[1]) if old is None else (old, case.budgets[0])
+    is_same = old is not None and new is not None
     findings = Findings()
     try:
-        containers = []
         if format_name := archive_format(data):
             check_depth(depth)
             for member in open_archive(data, format_name, budget).members:
-                findings.absorb(_survey(member.read(), budget, depth + 1, same=same))
-        elif device.is_container(data):
-            containers = device.find_containers(data, 0, len(data), budget, strict=True)
-        elif data[:4] == elf.MAGIC:
-            binary = elf.Elf(data)
-            if device.is_image(binary):
-                findings.answer(device.images_of(data, budget)[0].arch, same)
-            else:
-                findings.host.append(same)
-                containers = device.all_containers(binary, budget)
-        for image in (image for container in containers for image in container.images):
-            findings.answer(image.arch, same)
+                content = member.read()
+                sides = (None if side is None else content for side in (old, new))
+                findings.absorb_member(_survey(next(sides), next(sides), case, depth + 1), member.name)
+            return findings
+        images = device.images_of(data, budget)
+        if is_same:
+            findings = Findings(archs={image.arch: True for image in images}, has_kernels=has_kernels(images))
+        else:
+            findings = explain_images([] if old is None else images, images if old is None else [], case)
+            findings.causes = []
+            # The file came or went, which says nothing about an arch.
+            findings.kernels = [
+                replace(each, what=[Aspect.ADDED if old is None else Aspect.REMOVED]) for each in findings.kernels
+            ]
+            findings.has_unread_kernels |= not images and data[:4] != elf.MAGIC and _may_hold_code(data)
+        if data[:4] == elf.MAGIC and not device.lone_image(data):
+            findings.host.append(is_same)
     except LimitError:
         raise
     except FormatError:
-        findings.unread = not same
+        findings.unread = not is_same
     return findings
 
 

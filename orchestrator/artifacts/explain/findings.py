@@ -1,25 +1,24 @@
 """What is learned about a pair of files, and how it adds up to a verdict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
-from orchestrator.artifacts.demangle import demangle
-from orchestrator.artifacts.verdicts import STAMP_CAUSES, ArtifactComparison, Cause, Change, Verdict
+from orchestrator.artifacts.formats.reading import FormatError, LimitError
+from orchestrator.artifacts.verdicts import (
+    STAMP_CAUSES,
+    ArtifactComparison,
+    Cause,
+    Change,
+    KernelChange,
+    Verdict,
+    without_moves,
+)
 
 MAX_CHANGES = 500
-_MAX_CAUSES = 500
 _LISTED_LAST = ("content", "added", "removed", "unexplained")
 _NAMES_IN_DETAIL = 5
 _QUOTED_CHARACTERS = 120
-
-
-class RawChange(NamedTuple):
-    """A Change whose name is still mangled, since only the few that are kept are worth demangling."""
-
-    name: bytes
-    old_size_bytes: int | None
-    new_size_bytes: int | None
 
 
 @dataclass
@@ -30,13 +29,16 @@ class Findings:
     archs: dict[str, bool | None] = field(default_factory=dict)
     unread: bool = False
     """Some part could not be read, and may hold any code."""
+    kernels: list[KernelChange] = field(default_factory=list)
+    has_kernels: bool = False
+    has_unread_kernels: bool = False
+    """Some device code differs that could not be read."""
 
     def add(self, cause: str, where: str, detail: str, fix: str | None = None) -> None:
         self.causes.append(Cause(cause=cause, where=where, detail=detail, fix=fix))
 
-    def add_changes(self, cause: str, where: str, noun: str, changes: Sequence[RawChange]) -> None:
-        largest = sorted(changes, key=_size_order)[:MAX_CHANGES]
-        named = [Change(name=demangle(name), old_size_bytes=old, new_size_bytes=new) for name, old, new in largest]
+    def add_changes(self, cause: str, where: str, noun: str, changes: Sequence[Change]) -> None:
+        named = sorted(changes, key=_size_order)[:MAX_CHANGES]
         count = len(changes)
         detail = f"{counted(count, noun)} changed: {listed([change.name for change in named], count)}"
         self.causes.append(Cause(cause=cause, where=where, detail=detail, changes=named, change_count=count))
@@ -44,6 +46,25 @@ class Findings:
     def add_unreadable(self, where: str, reason: str) -> None:
         self.add("unexplained", where, reason)
         self.unread = True
+
+    def add_versions(self, where: str, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+        """The versions that each side needs, by family, if they differ."""
+        if families := sorted(family for family in {*old, *new} if old.get(family) != new.get(family)):
+            detail = ", ".join(f"{each} {old.get(each, 'none')} -> {new.get(each, 'none')}" for each in families)
+            before, after = ([f"{each}_{side[each]}" for each in families if each in side] for side in (old, new))
+            self.causes.append(Cause(cause="needs-versions", where=where, detail=detail, old=before, new=after))
+
+    @contextmanager
+    def reading(self, arch: str) -> Iterator[None]:
+        """Damage in one arch's images leaves the other archs their answers."""
+        try:
+            yield
+        except LimitError:
+            raise
+        except FormatError as error:
+            self.add("unexplained", arch, f"one side {error}")
+            self.answer(arch, None)
+            self.has_unread_kernels = True
 
     def answer(self, arch: str, same: bool | None) -> None:
         self.archs[arch] = all_same([self.archs.get(arch, True), same])
@@ -54,8 +75,21 @@ class Findings:
             self.causes.append(replace(cause, where=where))
         self.host += inner.host
         self.unread |= inner.unread
+        self.kernels += inner.kernels
+        self.has_kernels |= inner.has_kernels
+        self.has_unread_kernels |= inner.has_unread_kernels
         for arch, same in inner.archs.items():
             self.answer(arch, same)
+
+    def absorb_member(self, inner: "Findings", name: str) -> None:
+        """What a compressed file holds has no name."""
+
+        def inside(member: str) -> str:
+            return "/".join(filter(None, (name, member)))
+
+        inner.causes = [replace(cause, member=inside(cause.member)) for cause in inner.causes]
+        inner.kernels = [replace(change, member=inside(change.member)) for change in inner.kernels]
+        self.absorb(inner, name)
 
     def has(self, *causes: str) -> bool:
         return any(cause.cause in causes for cause in self.causes)
@@ -71,16 +105,20 @@ class Findings:
         doubt = [None] if self.unread else []
         real = [cause for cause in self.causes if cause.cause not in STAMP_CAUSES]
         real.sort(key=lambda cause: cause.cause in _LISTED_LAST)
-        if len(real) > _MAX_CAUSES:
-            rest = f"{len(real) - _MAX_CAUSES} more differences are not listed"
-            real = [*real[:_MAX_CAUSES], Cause(cause=real[_MAX_CAUSES].cause, where="elsewhere", detail=rest)]
+        kernels = [change for _, change in without_moves((None, change) for change in self.kernels)]
+        archs = dict(sorted(self.archs.items()))
+        if not self.has_unread_kernels:
+            archs |= dict.fromkeys({change.arch for change in self.kernels} - {change.arch for change in kernels}, True)
         return ArtifactComparison(
             path=path,
             verdict=Verdict.DIFFERENT if real else Verdict.STAMPS_ONLY,
             causes=real + _merge(cause for cause in self.causes if cause.cause in STAMP_CAUSES),
             same_host_code=all_same([*self.host, *doubt]),
-            same_device_code=all_same([*self.archs.values(), *doubt]),
-            same_by_arch={arch: all_same([same, *doubt]) for arch, same in sorted(self.archs.items())},
+            same_device_code=all_same([*archs.values(), *doubt]),
+            same_by_arch={arch: all_same([same, *doubt]) for arch, same in archs.items()},
+            kernels=kernels,
+            has_kernels=self.has_kernels,
+            has_unread_code=self.unread or self.has_unread_kernels,
         )
 
 
@@ -110,9 +148,9 @@ def _shorten(name: str) -> str:
     return name if len(name) <= _QUOTED_CHARACTERS else f"{name[:_QUOTED_CHARACTERS]}..."
 
 
-def _size_order(change: RawChange) -> tuple[bool, int, bytes]:
-    name, old, new = change
-    return old is None or new is None, -abs((new or 0) - (old or 0)), name
+def _size_order(change: Change) -> tuple[bool, int, str]:
+    old, new = change.old_size_bytes, change.new_size_bytes
+    return old is None or new is None, -abs((new or 0) - (old or 0)), change.name
 
 
 def _merge(stamps: Iterable[Cause]) -> list[Cause]:

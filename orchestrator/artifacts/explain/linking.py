@@ -3,15 +3,17 @@
 import struct
 
 from orchestrator.artifacts.demangle import demangle
-from orchestrator.artifacts.explain.findings import MAX_CHANGES, Findings, listed
+from orchestrator.artifacts.explain.findings import Findings, listed
 from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair, numbered
 from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, mask_name, report_names
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Section, Symbol
 from orchestrator.artifacts.formats.reading import text
+from orchestrator.artifacts.formats.versions import has_executable_stack, import_versions, needed_versions
 from orchestrator.artifacts.verdicts import Cause
 
 _FIX_RUNPATH = "If this is the build's folder, use $ORIGIN (CMAKE_BUILD_RPATH_USE_ORIGIN), or compare installed files."
+_FIX_STACK = "Link with -Wl,-z,noexecstack, or give each assembly file a .note.GNU-stack section."
 _DT_STRSZ = 10
 # PLTGOT, HASH, STRTAB, SYMTAB, RELA, INIT, FINI, REL, JMPREL, the three arrays, RELR; VERSYM, VERDEF, VERNEED; GNU's.
 _ADDRESS_TAGS = {3, 4, 5, 6, 7, 12, 13, 17, 23, 25, 26, 32, 36, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE}
@@ -32,6 +34,25 @@ def explain_interface(pair: Pair, findings: Findings) -> None:
             findings.causes.append(Cause(cause=cause, where=".dynamic", detail=detail, fix=fix, old=before, new=after))
     if not pair.same_table(old.visible_table):
         _report_symbols(pair, findings, "exported-symbols", "exports", old.exports, new.exports)
+    findings.add_versions(".gnu.version_r", needed_versions(old), needed_versions(new))
+    if not all(pair.same_table(old.first(kind)) for kind in (elf.SHT_GNU_VERSYM, elf.SHT_GNU_VERNEED)):
+        _report_symbol_versions(findings, import_versions(old), import_versions(new))
+    if (is_executable := has_executable_stack(new)) != has_executable_stack(old):
+        was, now = (["executable"] * each for each in (not is_executable, is_executable))
+        detail = f"the stack is {'now' if is_executable else 'no longer'} executable"
+        fix = _FIX_STACK if is_executable else None
+        findings.causes.append(
+            Cause(cause="executable-stack", where="GNU_STACK", detail=detail, fix=fix, old=was, new=now)
+        )
+
+
+def _report_symbol_versions(findings: Findings, old: dict[bytes, str], new: dict[bytes, str]) -> None:
+    if moved := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
+        before, after = ([f"{demangle(name)}@{side[name]}" for name in moved] for side in (old, new))
+        detail = listed([f"{was} -> {new[name]}" for was, name in zip(before, moved, strict=True)])
+        findings.causes.append(
+            Cause(cause="symbol-versions", where=".gnu.version", detail=detail, old=before, new=after)
+        )
 
 
 def explain_imports(pair: Pair, findings: Findings) -> None:
@@ -46,7 +67,7 @@ def _report_symbols(pair: Pair, findings: Findings, cause: str, what: str, old: 
     removed = sorted(name for key, name in gone.items() if key not in come)
     added = sorted(name for key, name in come.items() if key not in gone)
     if removed or added:
-        before, after = ([demangle(name) for name in side[:MAX_CHANGES]] for side in (removed, added))
+        before, after = ([demangle(name) for name in side] for side in (removed, added))
         where = ".symtab" if pair.old.elf.is_relocatable else ".dynsym"
         detail = f"{what} removed: {listed(before, len(removed))}; added: {listed(after, len(added))}"
         findings.causes.append(Cause(cause=cause, where=where, detail=detail, old=before, new=after))

@@ -1,8 +1,9 @@
 """Tell an address that moved from a byte that changed, without a disassembler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from orchestrator.artifacts.explain import aarch64
 from orchestrator.artifacts.explain.sides import Pair
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Section
@@ -15,13 +16,6 @@ _IMMEDIATE_BYTES = 4
 # What can stand before a 32-bit displacement: a ModRM byte for RIP-relative operands, call, jmp, and jcc after 0F.
 _BEFORE_DISPLACEMENT = frozenset([*range(0x05, 0x40, 8), 0xE8, 0xE9])
 _CONDITIONAL_JUMPS = range(0x80, 0x90)
-# (mask, value, bits that hold part of an address) for b and bl, adr and adrp, add, and loads and stores.
-_AARCH64_ADDRESS_BITS = (
-    (0x7C000000, 0x14000000, 0x03FFFFFF),
-    (0x1F000000, 0x10000000, 0x60FFFFE0),
-    (0xFFC00000, 0x91000000, 0x003FFC00),
-    (0x3B000000, 0x39000000, 0x003FFC00),
-)
 _UNWIND_SECTIONS = (b".eh_frame", b".gcc_except_table", b".sframe")
 
 
@@ -49,13 +43,11 @@ def first_change(
                 done += operand.length
                 break
         else:
-            if same == pair.maps or not _may_be_aarch64_address(pair, old, old_at + done, new_at + done):
-                return done
-            done += 1
+            return done
     return None
 
 
-def readings(pair: Pair, old: Section, old_at: int, new: Section, new_at: int) -> list[Operand]:
+def readings(pair: Pair, old: Section, old_at: int, new: Section, new_at: int) -> Iterable[Operand]:
     """Each way in which the bytes at two file offsets, which differ, could be part of an address."""
     binary = pair.old.elf
     if binary.order != "<" or (binary.is_relocatable and not old.is_code):
@@ -65,6 +57,10 @@ def readings(pair: Pair, old: Section, old_at: int, new: Section, new_at: int) -
     is_fixed = binary.type == elf.ET_EXEC
     found = []
     if old.is_code:
+        if binary.machine == elf.EM_AARCH64 and not binary.is_relocatable:
+            back = old_address % 4
+            places = aarch64.Place(old_data, old, old_at - back), aarch64.Place(new_data, new, new_at - back)
+            return (Operand(4 - back, *targets, 0) for targets in aarch64.targets(*places))
         if binary.machine != elf.EM_X86_64:
             return []
         for back in range(min(4, old_at - old.offset, new_at - new.offset)):
@@ -103,13 +99,3 @@ def readings(pair: Pair, old: Section, old_at: int, new: Section, new_at: int) -
 
 def _word(data: Data, offset: int, width: int) -> int:
     return int.from_bytes(data[offset : offset + width], "little", signed=True)
-
-
-def _may_be_aarch64_address(pair: Pair, old: Section, old_at: int, new_at: int) -> bool:
-    """An address there takes two instructions, so it can be recognised but not followed."""
-    if pair.old.elf.machine != elf.EM_AARCH64 or not old.is_code or not pair.has_moved or pair.old.elf.is_relocatable:
-        return False
-    back = (old_at - old.offset) % 4
-    old_word, new_word = _word(pair.old.data, old_at - back, 4), _word(pair.new.data, new_at - back, 4)
-    flipped = (old_word ^ new_word) & 0xFFFFFFFF
-    return any(old_word & mask == value and not flipped & ~bits for mask, value, bits in _AARCH64_ADDRESS_BITS)

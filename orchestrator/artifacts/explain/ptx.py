@@ -8,7 +8,9 @@ from orchestrator.artifacts.explain.stamps import (
     FIX_DEVICE_PATH,
     FIX_IDENT,
     FIX_MTIME,
+    Origins,
     mask_name,
+    report_name,
     report_strings,
 )
 
@@ -17,11 +19,9 @@ _LINE_NUMBER = re.compile(rb"^(?:[ \t]*\.loc[ \t][^\n;]*|\$L__(?:tmp|func_begin|
 _FILE = re.compile(rb'^[ \t]*\.file[ \t]+[0-9]+[ \t]+"([^"\n]*)"([0-9, ]*)\n', re.MULTILINE)
 _COMMENT = re.compile(rb"^[ \t]*//[^\n]*\n", re.MULTILINE)
 _BYTE_ARRAY = re.compile(rb"(\.global \.align 1 \.b8 [\w$]+)\[([0-9]{1,9})\] = \{([0-9, ]{1,80000})\};")
-# Labels and local arrays carry their function's place in the file, which changes when one is added before it.
-_FUNCTION_NUMBER = re.compile(rb"(?<=\$L__BB)[0-9]+|(?<=__local_depot)[0-9]+|(?<=callseq )[0-9]+")
 
 
-def explain_ptx(old: bytes, new: bytes) -> Findings:
+def explain_ptx(old: bytes, new: bytes, origins: Origins) -> Findings:
     findings = Findings()
     old_files, new_files = _FILE.findall(old), _FILE.findall(new)
     for (old_path, old_time), (new_path, new_time) in zip(old_files, new_files, strict=False):
@@ -37,9 +37,7 @@ def explain_ptx(old: bytes, new: bytes) -> Findings:
     for before, after in zip(old_lines, new_lines, strict=True):
         if before == after or (stamps.causes and mask_name(before) == mask_name(after)):
             continue
-        if not report_strings(stamps, "PTX", before, after, names_only=True) and not _report_array(
-            findings, before, after
-        ):
+        if not report_name(stamps, "PTX", before, after) and not _report_array(findings, before, after, origins):
             findings.add("device-code", "PTX", quoted(before.strip(), after.strip()))
             break
     findings.absorb(stamps)
@@ -50,19 +48,13 @@ def explain_ptx(old: bytes, new: bytes) -> Findings:
     return findings
 
 
-def function_text(body: bytes) -> bytes:
-    """A function without what depends on its surroundings."""
-    body = _FUNCTION_NUMBER.sub(b"", _LINE_NUMBER.sub(b"", body))
-    return mask_name(body)
-
-
 def _without_notes(ptx: bytes) -> bytes:
     for pattern in (_COMMENT, _FILE, _DEBUG_SECTION, _LINE_NUMBER):
         ptx = pattern.sub(b"", ptx)
     return ptx.rstrip(b"\0")
 
 
-def _report_array(findings: Findings, old: bytes, new: bytes) -> bool:
+def _report_array(findings: Findings, old: bytes, new: bytes, origins: Origins) -> bool:
     """PTX spells a string such as __FILE__ as decimal bytes, and leaves out the zeros that end it."""
     strings = []
     for line in (old, new):
@@ -72,4 +64,4 @@ def _report_array(findings: Findings, old: bytes, new: bytes) -> bool:
             return False
         strings.append(b"%b %d\0%b" % (match[1], int(match[2]) - len(values), bytes(values)))
     (old_head, _, before), (new_head, _, after) = (string.partition(b"\0") for string in strings)
-    return old_head == new_head and before != after and report_strings(findings, "PTX", before, after)
+    return old_head == new_head and before != after and report_strings(findings, "PTX", before, after, origins)

@@ -5,12 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from orchestrator.artifacts.explain.stamps import has_stamped_names, mask_name
+from orchestrator.artifacts.explain import aarch64
+from orchestrator.artifacts.explain.stamps import Origins, has_stamped_names, mask_name
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Elf, Relocation, Section, Symbol
-from orchestrator.artifacts.formats.reading import Data, FormatError, common_length
+from orchestrator.artifacts.formats.reading import Budget, Data, common_length
 
 Key = tuple[bytes, int]
 """A name without its stamps, and how many of that name came before."""
@@ -35,6 +36,13 @@ _LINKING_TYPES = (
 )
 
 
+class Case(NamedTuple):
+    """What holds for two artifacts and for all that is nested in them."""
+
+    budgets: tuple[Budget, Budget]
+    origins: Origins
+
+
 def numbered(items: Iterable[tuple[_Name, _Item]]) -> dict[tuple[_Name, int], _Item]:
     """Key items by name, and by their order among those of the same name."""
     seen: Counter[_Name] = Counter()
@@ -52,6 +60,8 @@ class ElfSide:
         self.sections = numbered((mask_name(section.name), section) for section in self.elf.sections)
         self.keys = list(self.sections)
         self.roles = [self._role(section) for section in self.elf.sections]
+        self.image_starts: set[int] = set()
+        """The file offsets at which device code was found."""
         self._masked_names: dict[Section | None, list[bytes]] = {}
         self._placed = sorted(
             (section for section in self.elf.sections if self.takes_addresses(section)),
@@ -116,10 +126,12 @@ class ElfSide:
         return items[index][0][0], address - starts[index]
 
     def import_at(self, address: int) -> bytes | None:
-        """The symbol that a GOT slot or an x86-64 PLT entry stands for."""
+        """The symbol that a GOT slot or a PLT entry stands for."""
         section = self.section_at(address)
         if section and section.name.startswith(b".plt"):
             offset = self.offset_of(section, address)
+            if self.elf.machine == elf.EM_AARCH64:
+                return self.slots.get(aarch64.slot_of(self.data[offset : offset + 12], address))
             jump = self.data.find(_INDIRECT_JUMP, offset, offset + 8)
             if jump < 0:
                 return None
@@ -142,13 +154,6 @@ class ElfSide:
                     slots[row.address] = names[row.symbol]
         return slots
 
-    def relocation_rows(self, section: Section) -> list[tuple[Relocation, Symbol | None]]:
-        symbols = self.elf.symbols(self.elf.section(section.link)) if section.link else []
-        rows = sorted(self.elf.relocations(section), key=lambda row: row.address)
-        if any(row.symbol >= max(len(symbols), 1) for row in rows):
-            raise FormatError("has a relocation for a symbol that it lacks")
-        return [(row, symbols[row.symbol] if row.symbol else None) for row in rows]
-
     def relocations_in(self, symbol: Symbol) -> list[tuple[Relocation, Symbol | None]]:
         addresses, rows = self._object_relocations
         return rows[bisect_left(addresses, symbol.address) : bisect_left(addresses, symbol.address + symbol.size)]
@@ -156,7 +161,9 @@ class ElfSide:
     @cached_property
     def _object_relocations(self) -> tuple[list[int], list[tuple[Relocation, Symbol | None]]]:
         sections = self.with_role("relocations").values() if self.elf.is_relocatable else ()
-        rows = sorted((row for section in sections for row in self.relocation_rows(section)), key=lambda row: row[0])
+        rows = sorted(
+            (row for section in sections for row in self.elf.relocations_with_symbols(section)), key=lambda row: row[0]
+        )
         return [row.address for row, _ in rows], rows
 
     def _role(self, section: Section) -> str:
@@ -195,7 +202,8 @@ def _is_debug(section: Section) -> bool:
 class Pair:
     """Old and new, and where each old address has gone."""
 
-    def __init__(self, old: Data, new: Data) -> None:
+    def __init__(self, old: Data, new: Data, origins: Origins) -> None:
+        self.origins = origins
         self.old, self.new = ElfSide(old), ElfSide(new)
         self._same: dict[Key, bool] = {}
         self._guesses: dict[tuple[int, int, int], bool] = {}

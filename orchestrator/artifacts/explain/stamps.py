@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from orchestrator.artifacts.explain.findings import Findings, quoted
+from orchestrator.artifacts.origins import Origin
 
 FIX_TIME = "Set SOURCE_DATE_EPOCH to a constant, or drop __DATE__ and __TIME__."
 FIX_PATH = "Build at the same path, or compile with -ffile-prefix-map=$PWD=. (after -Xcompiler for nvcc)."
@@ -26,10 +29,19 @@ _UNIT_MARKS = re.compile(rb"_c(?:u|c|pp|xx)?_|__hip_|\.intern\.|\.static\.|tmpxf
 _LENGTH_OF_UNIT = re.compile(rb"[0-9]{1,4}(?=_GLOBAL__N_|_INTERNAL_|__device_stub_)|(?<=__nv_static_)[0-9]{1,4}")
 _MONTH = rb"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _TIME = rb"[0-2][0-9]:[0-5][0-9]:[0-6][0-9]"
+# A folder's name may hold spaces, but not what begins another word of a command.
 _SOURCE_PATH = re.compile(
-    rb"""(?<![\w:/.~+-])(/[^\0-\x1f"':]{0,512}?/|(?:[\w.+-]{1,128}/){0,32})"""
-    rb"(?=[\w\x80-\xff+-][\w\x80-\xff.+-]{0,128}\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|hip|inl|tcc|f90|rs|pyx)(?![\w./]))"
+    rb"""(/(?:(?! [-/])[^\0-\x1f"':;=%|&<>$]){0,512}/|(?:[\w.+-]{1,128}/){0,32})"""
+    rb"(?=[\w\x80-\xff+-][\w\x80-\xff.+-]{0,128}\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|hip|inl|tcc|f90|rs|pyx)"
+    rb"(?::[0-9]{1,9}){0,2}\Z)"
 )
+_BANNER = re.compile(rb"\b(?:buil[dt]|compiled)\b", re.IGNORECASE)
+_TIME_LAYOUTS = ("%b %d %Y", "%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S", "%a %b %d %H:%M:%S %Y")
+# The last byte of a number can pass for a letter, as it does in floats from 0.125 to 8.
+_NOT_TEXT = re.compile(".*[\x01-\x08\x0e-\x1a\udc80-\udcff][>?@]?", re.DOTALL)
+
+Origins = tuple[Origin, Origin] | None
+"""Those of the old and the new build, if the files come from runs."""
 
 
 class Stamp(NamedTuple):
@@ -79,7 +91,7 @@ _TIME_STAMP = Stamp(
     ),
     FIX_TIME,
 )
-_PATH_STAMP = Stamp("build-path", "a source file's folder", _SOURCE_PATH, FIX_PATH)
+_PATH_STAMP = Stamp("build-path", "a source file's folder", re.compile(rb"\A" + _SOURCE_PATH.pattern), FIX_PATH)
 
 
 def mask_name(name: bytes) -> bytes:
@@ -96,30 +108,89 @@ def has_stamped_names(table: bytes) -> bool:
     return bool(_UNIT_MARKS.search(table))
 
 
-def stamps_between(old: bytes, new: bytes, *, names_only: bool = False) -> list[Stamp] | None:
-    """The stamps that account for every difference between two strings, or None if they do not."""
-    found = []
-    for stamp in _NAME_STAMPS if names_only else (*_NAME_STAMPS, _TIME_STAMP, _PATH_STAMP):
-        if old == new:
-            break
-        old_values, new_values = stamp.pattern.findall(old), stamp.pattern.findall(new)
-        if stamp is _PATH_STAMP and not all(map(_are_build_folders, old_values, new_values)):
+def text_at_end(data: bytes) -> bytes:
+    """What can be the start of a string that goes on after these bytes."""
+    decoded = data.rpartition(b"\0")[2].decode(errors="surrogateescape")
+    # A character that the end cuts in two is still text.
+    junk = _NOT_TEXT.match(re.sub("[\udcc2-\udcf4][\udc80-\udcbf]{0,2}$", "", decoded))
+    return decoded[junk.end() if junk else 0 :].encode(errors="surrogateescape")
+
+
+def stamps_between(old: bytes, new: bytes, origins: Origins) -> list[Stamp] | None:
+    """The stamps that account for every difference between two whole strings, or None if they do not."""
+    found, old, new = _name_stamps(old, new)
+    old_times, new_times = _TIME_STAMP.pattern.findall(old), _TIME_STAMP.pattern.findall(new)
+    if old_times != new_times:
+        if origins:
+            moved = (times for times in zip(old_times, new_times, strict=False) if times[0] != times[1])
+            if not all(all(map(_is_time_of, times, origins)) for times in moved):
+                return None
+        elif (rest := _TIME_STAMP.pattern.sub(b"", old)).strip(b" ,") and not _BANNER.search(rest):
             return None
-        found += [stamp] if old_values != new_values else []
-        old, new = _mask(stamp, old), _mask(stamp, new)
-    return found if old == new else None
+        found.append(_TIME_STAMP)
+        old, new = _mask(_TIME_STAMP, old), _mask(_TIME_STAMP, new)
+    if old == new:
+        return found
+    if origins:
+        is_same = _mask_folder(old, origins[0]) == _mask_folder(new, origins[1])
+    else:
+        before, after = _SOURCE_PATH.match(old), _SOURCE_PATH.match(new)
+        is_same = bool(before and after and _are_build_folders(before[1], after[1]))
+        is_same = is_same and _mask(_PATH_STAMP, old) == _mask(_PATH_STAMP, new)
+    return [*found, _PATH_STAMP] if is_same else None
 
 
-def report_strings(findings: Findings, where: str, old: bytes, new: bytes, *, names_only: bool = False) -> bool:
+def likely_fix(old: bytes, new: bytes) -> str | None:
+    """For strings that count as different, though a time or a folder in them may be the build's."""
+    if mask_name(old) == mask_name(new):
+        return next((stamp.fix for stamp in _name_stamps(old, new)[0]), None)
+    if _mask(_TIME_STAMP, old) == _mask(_TIME_STAMP, new):
+        return f"If this is the time of the build: {FIX_TIME}"
+    masked = (re.sub(rb"(?<![\w:/.])/[^ ]*/", b"", string) for string in (old, new))
+    return f"If this is the build's folder: {FIX_PATH}" if next(masked) == next(masked) else None
+
+
+def report_strings(findings: Findings, where: str, old: bytes, new: bytes, origins: Origins) -> bool:
     """If only stamps tell two strings apart, add them to the findings and say so."""
-    stamps = stamps_between(old, new, names_only=names_only)
-    for stamp in stamps or ():
+    stamps = stamps_between(old, new, origins)
+    _report(findings, where, old, new, stamps or [])
+    return stamps is not None
+
+
+def report_name(findings: Findings, where: str, old: bytes, new: bytes) -> bool:
+    """The same for the stamps that compilers put in names."""
+    stamps, before, after = _name_stamps(old, new)
+    _report(findings, where, old, new, stamps if before == after else [])
+    return before == after
+
+
+def _name_stamps(old: bytes, new: bytes) -> tuple[list[Stamp], bytes, bytes]:
+    """Those that differ, and the two strings without them."""
+    found = []
+    for stamp in _NAME_STAMPS:
+        if old != new and stamp.pattern.findall(old) != stamp.pattern.findall(new):
+            found.append(stamp)
+            old, new = _mask(stamp, old), _mask(stamp, new)
+    return found, old, new
+
+
+def _is_time_of(string: bytes, origin: Origin) -> bool:
+    words = [word for word in string.decode().split() if not (word.isalpha() and word.isupper())]
+    for layout in _TIME_LAYOUTS:
+        with suppress(ValueError):
+            first = datetime.strptime(" ".join(words), layout)
+            last = first + timedelta(seconds=1 if "%H" in layout else 86400) - timedelta(microseconds=1)
+            return origin.had_time(first, last, any_day="%Y" not in layout)
+    return False
+
+
+def _report(findings: Findings, where: str, old: bytes, new: bytes, stamps: list[Stamp]) -> None:
+    for stamp in stamps:
         shown = (old, new)
         if len(old) > _SHOWN_WHOLE_BYTES or not old.isascii():
             values = zip(stamp.pattern.findall(old), stamp.pattern.findall(new), strict=False)
             shown = next((both for both in values if both[0] != both[1]), shown)
         findings.add(stamp.cause, where, f"{stamp.what}, {quoted(*shown)}", stamp.fix)
-    return stamps is not None
 
 
 def report_names(findings: Findings, where: str, old: Iterable[bytes], new: Iterable[bytes]) -> None:
@@ -129,9 +200,9 @@ def report_names(findings: Findings, where: str, old: Iterable[bytes], new: Iter
     reported: set[Stamp] = set()
     for name in sorted(new_names - old_names):
         old_name = spellings.get(mask_name(name))
-        if old_name and not reported.issuperset(stamps := stamps_between(old_name, name, names_only=True) or ()):
+        if old_name and not reported.issuperset(stamps := _name_stamps(old_name, name)[0]):
             reported |= set(stamps)
-            report_strings(findings, where, old_name, name, names_only=True)
+            report_name(findings, where, old_name, name)
 
 
 class StringPairing(NamedTuple):
@@ -140,27 +211,36 @@ class StringPairing(NamedTuple):
     only_new: list[bytes]
 
 
-def pair_strings(findings: Findings, where: str, old: Iterable[bytes], new: Iterable[bytes]) -> StringPairing:
+def pair_strings(
+    findings: Findings, where: str, old: Iterable[bytes], new: Iterable[bytes], origins: Origins
+) -> StringPairing:
     """Among the strings that only one side has, pair those that only stamps tell apart, and add the stamps."""
     old_strings, new_strings = set(old), set(new)
     unpaired: dict[bytes, list[bytes]] = {}
     for string in sorted(old_strings - new_strings):
-        unpaired.setdefault(_mask_string(string), []).append(string)
+        unpaired.setdefault(_mask_string(string, origins and origins[0]), []).append(string)
     paired, only_new = [], []
     for string in sorted(new_strings - old_strings, reverse=True):
-        candidates = unpaired.get(_mask_string(string))
-        if candidates and report_strings(findings, where, candidates[-1], string):
+        candidates = unpaired.get(_mask_string(string, origins and origins[1]))
+        if candidates and report_strings(findings, where, candidates[-1], string, origins):
             paired.append((candidates.pop(), string))
         else:
             only_new.append(string)
     return StringPairing(paired, [string for strings in unpaired.values() for string in strings], only_new[::-1])
 
 
-def _mask_string(string: bytes) -> bytes:
+def _mask_string(string: bytes, origin: Origin | None) -> bytes:
     string = mask_name(string)
     if b":" in string or b" " in string:
         string = _mask(_TIME_STAMP, string)
+    if origin:
+        return _mask_folder(string, origin)
     return _mask(_PATH_STAMP, string) if b"." in string else string
+
+
+def _mask_folder(string: bytes, origin: Origin) -> bytes:
+    folder = re.escape(origin.source_path.encode())
+    return re.sub(rb"(?:(?<![\w/.~+-])|(?<=-[IL]))%b(?![\w.~+-])" % folder, b"<build-path>", string)
 
 
 def _mask(stamp: Stamp, string: bytes) -> bytes:

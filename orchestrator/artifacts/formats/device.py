@@ -29,7 +29,6 @@ _MAGICS = (_FATBIN, _BUNDLE, _PACKED_BUNDLE)
 _PTX = b".version "
 _PTX_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|//[^\n]*\n)*+(\.version [0-9.]+\s+\.target\s+sm_([0-9]+[af]?))")
 _PTX_HEADER_BYTES = 4096
-_ARCH_SPECIFIC_FLAGS = {7: 0x800, 8: 0x8}
 _ARCH_SPECIFIC_ATTRIBUTE = b"\x02\x09\x01\x00"
 _DEVICE_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin", b".hip_fatbin", b".mc_fatbin")
 _DEVICE_MACHINES = (elf.EM_CUDA, elf.EM_AMDGPU, elf.EM_METAX)
@@ -49,6 +48,7 @@ class DeviceImage:
     read: Callable[[], Data]
     stored: Callable[[], Data]
     """The bytes as the file holds them, which are cheaper to compare."""
+    stored_size: int
     source_name: bytes = b""
     options: bytes = b""
     """What the driver passes to ptxas when it compiles PTX."""
@@ -94,14 +94,18 @@ def lone_image(data: Data) -> DeviceImage | None:
     return _plain_image(arch, data, 0, len(data))
 
 
+def cubin_number(binary: elf.Elf) -> int:
+    """90 for sm_90. Where it stands depends on the ABI version."""
+    return int(binary.flags >> (8 if binary.identity[8] >= 8 else 0) & 0xFF)
+
+
 def _cubin_arch(binary: elf.Elf) -> str:
-    """Where the number and the suffix stand depends on the ABI version. CUDA 13 moved the suffix to a section."""
-    abi = 8 if binary.identity[8] >= 8 else 7
-    is_specific = binary.flags & _ARCH_SPECIFIC_FLAGS[abi] or any(
+    """CUDA 13 moved the suffix from the flags to a section."""
+    is_specific = binary.flags & (0x8 if binary.identity[8] >= 8 else 0x800) or any(
         section.name == b".nv.compat" and binary.content(section).startswith(_ARCH_SPECIFIC_ATTRIBUTE)
         for section in binary.sections
     )
-    return f"sm_{binary.flags >> (8 if abi == 8 else 0) & 0xFF}{'a' if is_specific else ''}"
+    return f"sm_{cubin_number(binary)}{'a' if is_specific else ''}"
 
 
 def images_of(data: Data, budget: Budget) -> list[DeviceImage]:
@@ -198,7 +202,7 @@ def _plain_image(
     arch: str, data: Data, start: int, size: int, *, packing: object = None, rest: object = None
 ) -> DeviceImage:
     read = partial(take, data, start, size, "a device image")
-    return DeviceImage(arch=arch, read=read, stored=read, packing=packing, rest=rest)
+    return DeviceImage(arch=arch, read=read, stored=read, stored_size=size, packing=packing, rest=rest)
 
 
 def _read_fatbin(data: Data, start: int, limit: int, budget: Budget) -> Fatbin:
@@ -251,6 +255,7 @@ def _read_fatbin_entry(data: Data, position: int, limit: int, budget: Budget) ->
         arch=f"{_FATBIN_PREFIXES.get(kind, f'kind{kind}')}_{number}{suffix}",
         read=partial(unpack_exactly, method, data, start, stop, size, budget) if method else stored,
         stored=stored,
+        stored_size=stop - start,
         source_name=source_name,
         options=options,
         packing=method,

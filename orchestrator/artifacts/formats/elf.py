@@ -12,7 +12,7 @@ from orchestrator.artifacts.formats.reading import Data, FormatError, check_span
 
 MAGIC = b"\x7fELF"
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
-EM_X86_64, EM_AARCH64, EM_CUDA, EM_AMDGPU, EM_METAX = 62, 183, 190, 224, 253
+EM_386, EM_X86_64, EM_AARCH64, EM_CUDA, EM_AMDGPU, EM_METAX = 3, 62, 183, 190, 224, 253
 SHT_NULL, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_REL = 0, *range(2, 10)
 SHT_DYNSYM, SHT_GROUP, SHT_SYMTAB_SHNDX, SHT_RELR = 11, 17, 18, 19
 SHT_GNU_HASH, SHT_GNU_VERDEF, SHT_GNU_VERNEED, SHT_GNU_VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
@@ -188,6 +188,18 @@ class Elf:
             for row in rows
             if row[0] in within
         ]
+
+    def relocations_with_symbols(self, section: Section) -> list[tuple[Relocation, Symbol | None]]:
+        """In the order of their addresses."""
+        table = self.section(section.link) if section.link else None
+        # The nvlink of CUDA 12.0 to 12.2 links them to another section.
+        if table and self.machine == EM_CUDA and table.type not in _SYMBOL_TABLE_TYPES:
+            table = self.first(SHT_SYMTAB)
+        symbols = self.symbols(table)
+        rows = sorted(self.relocations(section), key=lambda row: row.address)
+        if any(row.symbol >= max(len(symbols), 1) for row in rows):
+            raise FormatError("has a relocation for a symbol that it lacks")
+        return [(row, symbols[row.symbol] if row.symbol else None) for row in rows]
 
     def _table(self, layout: str, offset: int, count: int, what: str) -> list[tuple[Any, ...]]:
         if not count:
