@@ -31,7 +31,7 @@ LISTED_SOURCE_FILES = 200
 OPENED_FILE = "opened.json"
 """In an entry's folder: the source files that its setup and its build opened, where that is known."""
 _EPOCH = re.compile(r"[0-9]{1,10}")
-_REUSED_SECONDS = 4 * 3600
+_REUSED_SECONDS = 6 * 3600
 _NOT_RUN = frozenset({Status.SKIPPED, Status.CANCELLED})
 _BUILDING_PHASES = frozenset({"image", "setup", "toolchain", "build", "install", "artifacts"})
 
@@ -169,8 +169,8 @@ def _origin(entry: EntryResult) -> Origin:
     epochs = {inputs.epoch, *(int(own) for own in [inputs.env.get("SOURCE_DATE_EPOCH", "")] if _EPOCH.fullmatch(own))}
     periods = [(float(epoch), float(epoch)) for epoch in epochs]
     periods += [(each.started_at, each.started_at + each.seconds) for each in entry.phases if not each.reused]
-    # Of reused work, the record has at best one moment. Release 0.1 kept none.
-    periods += [(it.made_at - _REUSED_SECONDS, it.made_at + _REUSED_SECONDS) for it in entry.steps if it.made_at]
+    # Of reused work, the record has only the end, and that of release 0.1 not even that.
+    periods += [(it.made_at - _REUSED_SECONDS, it.made_at) for it in entry.steps if it.made_at]
     periods += [(0.0, entry.started_at)] * (entry.build_reused and not entry.steps)
     return Origin(
         source_path=inputs.source_path, periods=tuple(periods), time_zone=inputs.env.get("TZ", inputs.time_zone)

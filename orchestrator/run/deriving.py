@@ -62,7 +62,7 @@ def _gathered(resolved: ResolvedEntry, steps: Sequence[StepResult]) -> EntryResu
 
 
 def _inputs(resolved: ResolvedEntry, first: StepResult) -> Inputs:
-    entry = resolved.entry
+    entry, pins = resolved.entry, resolved.options.pins
     inputs = Inputs(
         image=entry.image_name,
         engine=first.engine,
@@ -70,6 +70,9 @@ def _inputs(resolved: ResolvedEntry, first: StepResult) -> Inputs:
         extra_sources={name: snapshot.record for name, snapshot in resolved.extra_sources.items()},
         env={name: without_credentials(value) for name, value in entry.env.items()},
         secrets=entry.secret_names,
+        source_path=pins.source_path,
+        epoch=pins.epoch,
+        time_zone=pins.time_zone,
         commands={
             **({"activate": entry.activate} if entry.activate else {}),
             **entry.scripts,
