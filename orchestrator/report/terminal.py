@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from orchestrator.report.columns import table
-from orchestrator.report.comparison_text import format_comparison, printable
+from orchestrator.report.comparison_text import format_comparison, lead_lines, printable
 from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_line
 from orchestrator.report.headline import headline
 from orchestrator.report.own_files import PAGE_FILE, left_alone
@@ -37,6 +37,8 @@ def format_run(stored: StoredRun) -> str:
         "\n".join(_failure(stored, view)) for view in views if view.status in (ShownStatus.FAILED, ShownStatus.ERROR)
     ]
     if run.against:
+        if lead := lead_lines({view.name: view.changed_artifacts for view in views}):
+            blocks.append("\n".join(lead))
         blocks += ["\n".join(_change(view, run.against)) for view in views if view.news or view.changed_artifacts]
     header = (
         "entry",
@@ -121,7 +123,7 @@ def _change(view: EntryView, against: str) -> Iterator[str]:
     was = f" (was {ShownStatus[before.name].label})" if before and before is not view.entry.status else ""
     yield click.style(printable(f"{view.name} against {against}{was}"), bold=True)
     if view.change.comparison and view.changed_artifacts:
-        yield from (f"  {line}" for line in format_comparison(view.change.comparison).splitlines() if line)
+        yield from (f"  {line}" for line in format_comparison(view.change.comparison, table=False).splitlines() if line)
     yield from (f"  {line}" for line in format_differences(view.change.differences))
     yield from (f"  {line}" for line in format_test_changes(view.test_changes))
 
