@@ -87,8 +87,8 @@ def _cells(view: EntryView) -> list[str]:
     entry, status = view.entry, view.status
     result = f"{status.symbol} {status.label}"
     news = [each.phrase for each in view.news]
-    told = entry.reason and any(entry.reason in phrase for phrase in news)
-    notes = [*news, None if told else entry.reason, *view.remarks, hosts(entry)]
+    untold = [part for part in (entry.reason or "").split("; ") if not any(part in phrase for phrase in news)]
+    notes = [*news, *untold, *view.remarks, hosts(entry)]
     if view.toolchain or view.on_host:
         notes.append(f"{view.toolchain} (host toolchain)" if view.on_host else view.toolchain)
     return [

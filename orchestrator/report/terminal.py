@@ -100,7 +100,7 @@ def _notes(view: EntryView) -> list[str]:
         notes.append(f"{kind}: {each.test} failed {each.failures} of {each.rounds} rounds")
     if view.change and view.change.comparison is None and entry.artifacts and view.change.reason:
         notes.append(f"bytes not compared: {view.change.reason}")
-    return [*(news.phrase for news in view.news), *notes]
+    return ["; ".join(news.phrase for news in view.news)] * bool(view.news) + notes
 
 
 def _failure(stored: StoredRun, view: EntryView) -> Iterator[str]:

@@ -12,12 +12,13 @@ _ERROR = re.compile(
     rb"error(?:\[\w+\]| \w+\d)?(?:\x1b\[[0-9;]*[mK])*:|: error|Error:|ERROR:|FAILED"
     rb"|\*\*\*(?:Failed|Exception|Timeout| \[)"
     rb"|fatal +:|undefined reference|: not found|: command not found|Traceback \(most"
-    rb"|CMake Error|Segmentation fault|Exception: |\nE[: ] "
+    rb"|CMake Error|Segmentation fault|Exception: |\n(?:\x1b\[[0-9;]*m)*E[: ] "
 )
 # These only say that something failed. The cause is on another line, often dozens further down.
 _ANNOUNCEMENT = re.compile(
     rb"error: (?:subprocess-exited-with-error|metadata-generation-failed|failed-wheel-build)"
     rb"|ERROR: Failed (?:building|to build)|Traceback \(most"
+    rb"|FAILED: |FAILED(?:\x1b\[[0-9;]*m| )*\[ *\d+%\]|(?<=%\] )FAILED|(?<=%\] \x1b\[31m)FAILED"  # ninja, pytest -v
     rb"|CMake Error at .{0,300}/CMake(?:Test\w+Compiler|DetermineCompilerId)\.cmake"
 )
 # A search for each of these runs at the speed of memory; the pattern above only looks where one of them is.
@@ -33,6 +34,7 @@ _ERROR_WORDS = (
     b"Exception",
     b"fatal",
     b"\nE",
+    b"mE ",
 )
 ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|.)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NO_NETWORK = (

@@ -25,6 +25,10 @@ def test_without_an_error_the_last_lines_are_given(tmp_path):
     [
         ("  error: subprocess-exited-with-error", "      fast.c:3:1: error: no such type"),
         ("  error: subprocess-exited-with-error\n  Traceback (most recent call last):", "  Exception: no toolkit"),
+        ("FAILED: k.o", "k.cu(3): error: no such type"),
+        ("t.py::test_a FAILED    [  6%]", "E   assert 1 == 2"),
+        ("[gw0] [ 50%] FAILED t.py::test_a", "E   assert 1 == 2"),
+        ("t.py::test_a \x1b[31mFAILED\x1b[0m\x1b[31m  [100%]", "\x1b[1m\x1b[31mE   assert 1 == 2"),
         ("Traceback (most recent call last):", "ModuleNotFoundError: No module named 'torch'"),
         (
             "CMake Error at /usr/share/cmake/Modules/CMakeTestCUDACompiler.cmake:103 (message):",
@@ -37,7 +41,7 @@ def test_a_cause_is_shown_rather_than_the_line_that_announces_it(tmp_path, annou
     closing = "ERROR: Failed building wheel for fast\n"
     (tmp_path / "log").write_text(f"{opening}{cause}\n{closing}")
     lines, number = first_errors(tmp_path / "log")
-    assert (lines[2], number) == (cause, opening.count("\n") + 1)
+    assert (lines[2], number) == (cause.rpartition("[31m")[2], opening.count("\n") + 1)
 
     (tmp_path / "log").write_text(opening + closing)
     assert first_errors(tmp_path / "log")[1] == 1
