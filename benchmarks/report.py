@@ -1,10 +1,9 @@
-"""JUnit files to a report: samebuild beside `junit2html --report-matrix`, and at ten times the size.
+"""The reports: a whole run of many tests beside `junit2html --report-matrix`, a huge log, and `clean` over many runs.
 
-Run it as `python benchmarks/report.py`. It installs junit2html into an environment of its own, and needs Chromium
-on PATH for the time until the page is usable.
+Run it as `python benchmarks/report.py`, or name some of `tests`, `million`, `log` and `clean`. It installs junit2html
+into an environment of its own, and needs Chromium on PATH for the time until a page is usable.
 """
 
-import argparse
 import os
 import random
 import shutil
@@ -12,18 +11,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+
+from measuring import header, row
 
 PLATFORMS = 8
 TESTS = 12_500
 OPERATIONS = ("add", "gemm", "softmax", "rms_norm", "rope", "attention", "top_k", "all_reduce", "conv2d", "cumsum")
 TYPES = ("float32", "float16", "bfloat16", "int8", "float8")
+SAMEBUILD = [sys.executable, "-m", "orchestrator"]
+GRID_HAS_SEARCHED = 'document.querySelector(".test-row")?.textContent.includes("gemm")'
+ERROR_IS_IN_VIEW = 'document.querySelector(":target")?.getBoundingClientRect().bottom < innerHeight'
 
 
-def pytest_report(platform: int, tests: int) -> Iterator[str]:
+def pytest_report(seed, tests):
     """As pytest writes it, with 1% failures that each have their own traceback, and 10% skips."""
-    chance = random.Random(platform)
+    chance = random.Random(seed)
     yield '<?xml version="1.0" encoding="utf-8"?><testsuites name="pytest tests"><testsuite name="pytest">'
     for number in range(tests):
         operation, dtype, roll = OPERATIONS[number * 10 // tests], TYPES[number % 5], chance.random()
@@ -40,101 +44,117 @@ def pytest_report(platform: int, tests: int) -> Iterator[str]:
     yield "</testsuite></testsuites>"
 
 
-def write_junit(folder: Path, tests: int) -> list[Path]:
+def project(folder, matrix):
     folder.mkdir()
-    paths = [folder / f"platform-{platform}.xml" for platform in range(PLATFORMS)]
-    for platform, path in enumerate(paths):
-        with path.open("w") as file:
-            file.writelines(pytest_report(platform, tests))
-    return paths
+    (folder / "matrix.yaml").write_text(matrix)
+    return folder
 
 
-def render(reports: Path, files: list[Path]) -> None:
-    """All that a run does with its JUnit files: read, store, and write every output and the history."""
-    from orchestrator.report.write import write_history, write_reports
-    from orchestrator.results.cases import count, save_cases
-    from orchestrator.results.junit import read_junit
-    from orchestrator.results.record import EntryResult, Run, Status
-    from orchestrator.results.runs import StoredRun, new_run_folder, point_latest, save_run
-
-    folder = new_run_folder(reports)
-    run = Run(id=folder.name, finished=True)
-    for file in files:
-        cases = read_junit(file, suite="")
-        entry = EntryResult(name=file.stem, folder=f"entries/{file.stem}", status=Status.FAILED, tests=count(cases))
-        save_cases(folder / entry.folder, cases)
-        run.entries.append(entry)
-    save_run(folder, run)
-    point_latest(folder)
-    write_reports(StoredRun(folder, run))
-    write_history(reports)
+def project_with_tests(folder, tests):
+    """Each entry's suite hands in a report that is there already, so that all the time is the tool's."""
+    entries = "".join(
+        f'  - {{name: p{number}, image: host, build: "true", test: "cp p{number}.xml $MATRIX_RESULTS"}}\n'
+        for number in range(PLATFORMS)
+    )
+    project(folder, f"entries:\n{entries}")
+    for number in range(PLATFORMS):
+        with (folder / f"p{number}.xml").open("w") as file:
+            file.writelines(pytest_report(number, tests))
+    return folder
 
 
-def measure(command: list[str | Path], *, rounds: int, folder: Path) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak MB of the fastest round, each a new process."""
-    results = []
-    for _ in range(rounds):
-        started = time.perf_counter()
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"{command[0]} failed")
-        results.append((time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000))
-    return min(results)
+def measure(command, folder, *, exit_code=0):
+    """Wall seconds, CPU seconds and peak MB."""
+    started = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) != exit_code:
+        sys.exit(f"{command} did not end with {exit_code}:\n{output[-3000:].decode(errors='replace')}")
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
-def seconds_until_usable(page_file: Path) -> str:
-    """From opening the file until the grid is drawn and has answered a search."""
+def figures(wall, cpu, megabytes):
+    return f"{wall:.2f} s", f"{cpu:.2f} s", f"{megabytes:.0f} MB"
+
+
+def page_figures(file, fragment, condition):
+    """Its size, and the time from opening it until a frame in which the condition holds."""
+    size = f"{file.stat().st_size / 1e6:.2f} MB"
     if not (chromium := shutil.which("chromium")):
-        return "no Chromium"
+        return size, "no Chromium"
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.goto(f"{page_file.resolve().as_uri()}#q=gemm")
-        milliseconds = page.evaluate("""async () => {
-            do await new Promise(requestAnimationFrame);
-            while (document.getElementById("grid").ariaBusy === "true");
-            if (!document.querySelector(".test-row").textContent.includes("gemm")) throw new Error("no search");
-            return performance.now();
-        }""")
-    return f"{milliseconds / 1000:.2f} s"
+        page.goto(file.resolve().as_uri() + fragment)
+        waiting = f"do await new Promise(requestAnimationFrame); while (!({condition}));"
+        milliseconds = page.evaluate(f"async () => {{ {waiting} return performance.now(); }}")
+    return size, f"{milliseconds / 1000:.2f} s"
 
 
-def compare(scratch: Path) -> None:
-    os.environ["SAMEBUILD_CACHE_DIR"] = str(scratch / "cache")
+def whole_runs(folder, tests, *, rounds):
+    """The fastest of some runs, each of which is compared with the one before."""
+    best = min([measure([*SAMEBUILD, "run", "all"], folder, exit_code=1) for _ in range(rounds + 1)][1:])
+    latest = folder / "reports/latest"
+    if (latest / "junit.xml").read_text().count("<testcase ") != PLATFORMS * tests:
+        sys.exit("the run did not report every test")
+    page = page_figures(latest / "index.html", "#q=gemm", GRID_HAS_SEARCHED)
+    row("samebuild run", f"{PLATFORMS} x {tests:,}", *figures(*best), *page)
+    return best
+
+
+def tests(scratch):
     tools = scratch / "venv" / "bin"
     subprocess.run([sys.executable, "-m", "venv", tools.parent], check=True)
     subprocess.run([tools / "pip", "install", "--quiet", "--disable-pip-version-check", "junit2html"], check=True)
-    usual, large = write_junit(scratch / "usual", TESTS), write_junit(scratch / "large", 10 * TESTS)
-    ours: list[str | Path] = [sys.executable, Path(__file__).resolve(), "--render"]
-    rows = [
-        ("junit2html", TESTS, [tools / "junit2html", "--report-matrix", "matrix.html", *usual], 2, "matrix.html"),
-        ("samebuild", TESTS, [*ours, "usual-runs", *usual], 5, "usual-runs/latest/index.html"),
-        ("samebuild", 10 * TESTS, [*ours, "large-runs", *large], 2, "large-runs/latest/index.html"),
-    ]
-    print("| Tool | Tests | Wall | CPU | Peak memory | Page | Usable after |\n" + "| --- " * 7 + "|")
-    walls = []
-    for tool, tests, command, rounds, page in rows:
-        wall, cpu, megabytes = measure(command, rounds=rounds, folder=scratch)
-        usable = seconds_until_usable(scratch / page) if tool == "samebuild" else "not measured"
-        page_megabytes = (scratch / page).stat().st_size / 1e6
-        figures = f"{wall:.2f} s | {cpu:.2f} s | {megabytes:.0f} MB | {page_megabytes:.2f} MB | {usable}"
-        print(f"| {tool} | {PLATFORMS} x {tests:,} | {figures} |", flush=True)
-        walls.append(wall)
-    print(f"\nsamebuild is {walls[0] / walls[1]:.1f}x as fast.")
-    print(f"Ten times the tests take {walls[2] / walls[1]:.1f}x as long.")
+    folder = project_with_tests(scratch / "tests", TESTS)
+    header("Tool", "Tests", "Wall", "CPU", "Peak memory", "Page", "Usable after")
+    command = [tools / "junit2html", "--report-matrix", "matrix.html", *sorted(folder.glob("*.xml"))]
+    (elsewhere := scratch / "junit2html").mkdir()
+    theirs = min(measure(command, elsewhere) for _ in range(3))
+    size = f"{(elsewhere / 'matrix.html').stat().st_size / 1e6:.2f} MB"
+    row("junit2html", f"{PLATFORMS} x {TESTS:,}", *figures(*theirs), size, "not measured")
+    ours = whole_runs(folder, TESTS, rounds=5)
+    print(f"\nsamebuild is {theirs[0] / ours[0]:.1f}x as fast, and {theirs[1] / ours[1]:.1f}x by CPU time.")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--render", nargs="+", type=Path, metavar="PATH", help="the timed job: REPORTS JUNIT...")
-    if paths := parser.parse_args().render:
-        render(paths[0], paths[1:])
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(Path(scratch))
+def million(scratch):
+    header("Tool", "Tests", "Wall", "CPU", "Peak memory", "Page", "Usable after")
+    whole_runs(project_with_tests(scratch / "million", 10 * TESTS), 10 * TESTS, rounds=1)
+
+
+def log(scratch):
+    noise = "yes 'g++ -O2 -Iinclude -c src/kernels/softmax.cc -o build/softmax.o' | head -c 500000000 || true"
+    script = f"{noise}; echo; echo 'k.cu:7: error: no such type'; {noise}; exit 1"
+    folder = project(scratch / "log", f'entries:\n  - {{name: a, image: host, build: "{script}"}}\n')
+    header("With a log of 1 GB", "Wall", "CPU", "Peak memory", "The log's page", "At the error after")
+    row("samebuild run", *figures(*measure([*SAMEBUILD, "run", "all"], folder, exit_code=1)), "", "")
+    reported = measure([*SAMEBUILD, "report"], folder)
+    page = page_figures(folder / "reports/latest/entries/a/build.log.html", "", ERROR_IS_IN_VIEW)
+    row("samebuild report", *figures(*reported), *page)
+
+
+def clean(scratch):
+    """The runs are copies of a real one's record, with its one entry 200 times. Their logs are left out."""
+    from orchestrator.results.runs import find_run, save_run
+
+    entry = "{name: a, image: host, build: 'echo 1 >a.so', test: 'true', junit: false, artifacts: [a.so]}"
+    folder = project(scratch / "clean", f"entries:\n  - {entry}\n")
+    measure([*SAMEBUILD, "run", "all"], folder)
+    stored = find_run(folder / "reports", "latest")
+    stored.run.entries = [replace(stored.run.entries[0], name=f"entry-{number}") for number in range(200)]
+    save_run(stored.folder, stored.run)
+    for number in range(299):
+        (copy := folder / "reports" / f"20200101-000000-{number:03}").mkdir()
+        os.link(stored.folder / "run.json", copy / "run.json")
+    header("Over 300 runs of 200 entries", "Wall", "CPU", "Peak memory")
+    row("samebuild clean --dry-run", *figures(*measure([*SAMEBUILD, "clean", "--dry-run"], folder)))
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (tests, million, log, clean)}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["SAMEBUILD_CACHE_DIR"] = f"{scratch}/cache"
+            parts[name](Path(scratch))
