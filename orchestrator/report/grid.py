@@ -4,9 +4,10 @@ import base64
 import gzip
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import count, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.report.entry_view import EntryView
 from orchestrator.report.groups import Group
@@ -17,6 +18,7 @@ TEXT_BUDGET_CHARACTERS = 3_000_000
 COMPRESS_FROM_CHARACTERS = 200_000
 _PAST_THE_BUDGET = "(left out to keep this page small; see junit.xml)"
 _ABSENT = "-"
+_Value = TypeVar("_Value")
 
 
 class _Texts:
@@ -58,14 +60,11 @@ def grid_data(
         columns = cases[view.name]
         for position in columns.where("fe"):
             texts.number(columns.messages[position])
-    every_row = range(len(row_numbers))
+    every_row = list(range(len(row_numbers)))
+    milliseconds = cache(lambda seconds: round(min(seconds, 1e9) * 1000))
     columns_data = []
     for view in tested:
         columns, rows = cases[view.name], rows_of[view.name]
-        outcomes, seconds = (
-            dict(zip(rows, columns.outcomes, strict=True)),
-            dict(zip(rows, columns.seconds, strict=True)),
-        )
         details = {
             rows[position]: (texts.number(columns.messages[position]), texts.number(columns.outputs[position]))
             for position in columns.where("sfe")
@@ -76,8 +75,8 @@ def grid_data(
             {
                 "name": view.name,
                 "suites": [suite_numbers[suite] for suite in sorted(set(columns.suites))],
-                "outcomes": "".join(map(outcomes.get, every_row, repeat(_ABSENT))),
-                "milliseconds": [round(min(value, 1e9) * 1000) for value in map(seconds.get, every_row, repeat(0))],
+                "outcomes": "".join(_by_row(columns.outcomes, rows, every_row, _ABSENT)),
+                "milliseconds": list(map(milliseconds, _by_row(columns.seconds, rows, every_row, 0))),
                 "details": details,
                 "changed": _rows(changed, row_numbers),
                 "links": {
@@ -102,6 +101,10 @@ def embed(data: dict[str, Any]) -> str:
     if len(text) < COMPRESS_FROM_CHARACTERS:
         return text.replace("<", "\\u003c")
     return base64.b64encode(gzip.compress(text.encode(errors="replace"), compresslevel=2, mtime=0)).decode()
+
+
+def _by_row(values: Sequence[_Value], rows: list[int], every_row: list[int], absent: _Value) -> Iterable[_Value]:
+    return values if rows == every_row else map(dict(zip(rows, values, strict=True)).get, every_row, repeat(absent))
 
 
 def _rows(labels: list[str], row_numbers: Mapping[str, int]) -> list[int]:

@@ -96,9 +96,10 @@ def _elements(entry: str, columns: CaseColumns, quote: Callable[[str], str]) -> 
         tag, output = _TAGS[columns.outcomes[position]], columns.outputs[position]
         text = output and escape(plain(output), quote=False)
         endings[position] = f'><{tag} message="{quote(columns.messages[position])}">{text}</{tag}></testcase>'
+    times = map(cache("{:.3f}".format), columns.seconds)
     return [
-        f'<testcase classname="{classes[suite]}" name="{quote(name)}" time="{seconds:.3f}"{ending}\n'
-        for suite, name, seconds, ending in zip(columns.suites, columns.names, columns.seconds, endings, strict=True)
+        f'<testcase classname="{classes[suite]}" name="{name}" time="{time}"{ending}\n'
+        for suite, name, time, ending in zip(columns.suites, map(quote, columns.names), times, endings, strict=True)
     ]
 
 

@@ -3,6 +3,8 @@
 No line starts with users' text, which could begin a list, a heading or one of GitLab's commands.
 """
 
+from collections.abc import Mapping
+
 from orchestrator.report.entry_view import EntryView, baseline_name, changed_by_entry, entry_views, news_line
 from orchestrator.report.groups import failure_groups, problem_groups
 from orchestrator.report.headline import headline
@@ -10,13 +12,15 @@ from orchestrator.report.kernel_table import kernel_rows, table_markdown
 from orchestrator.report.markdown import as_code, as_text, markdown_table
 from orchestrator.report.steps import hosts
 from orchestrator.report.wording import ShownStatus, counted, counts_text, listed, run_warning
+from orchestrator.results.cases import CaseColumns
 from orchestrator.results.record import Evidence, Run
 from orchestrator.results.runs import StoredRun
 
 LISTED_LINES = 20
 
 
-def summary_markdown(stored: StoredRun) -> str:
+def summary_markdown(stored: StoredRun, cases: Mapping[str, CaseColumns] | None = None) -> str:
+    """`cases` spares reading them, for a caller that has each entry's by its name."""
     run = stored.run
     views = entry_views(run)
     warning = run_warning(run)
@@ -27,7 +31,7 @@ def summary_markdown(stored: StoredRun) -> str:
         entry_table(views),
         [_origin(run)],
         new_failure_lines(views),
-        failure_lines(stored),
+        failure_lines(stored, cases),
         binary_lines(views),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
@@ -49,7 +53,7 @@ def new_failure_lines(views: list[EntryView]) -> list[str]:
     return _list("New failures:", [f"{as_code(test)} on {as_text(listed(names))}" for test, names in places.items()])
 
 
-def failure_lines(stored: StoredRun) -> list[str]:
+def failure_lines(stored: StoredRun, cases: Mapping[str, CaseColumns] | None = None) -> list[str]:
     """Problems with their first errors, then failed tests by message."""
     views = [view for view in entry_views(stored.run) if view.status.tone == "bad"]
     items = []
@@ -58,7 +62,7 @@ def failure_lines(stored: StoredRun) -> list[str]:
         error = f": {as_code(problem.error)}" if problem.error else ""
         items.append(f"{as_text(names)}: {as_text(problem.reason)}{error}")
     tested = [view.entry for view in views if view.entry.tests.failed or view.entry.tests.errored]
-    for failure in failure_groups({entry.name: stored.cases(entry) for entry in tested}):
+    for failure in failure_groups({entry.name: cases[entry.name] if cases else stored.cases(entry) for entry in tested}):
         first = next(iter(failure.tests))
         tests = as_code(first) + f" and {counted(len(failure.tests) - 1, 'other')}" * (len(failure.tests) > 1)
         items.append(f"{as_text(listed(list(failure.entries)))}: {tests}: {as_code(failure.title)}")

@@ -24,7 +24,7 @@ def write_reports(stored: StoredRun) -> None:
     """`index.html`, the logs' pages, `summary.md`, `junit.xml`, the checksum lists and each `provenance.json`."""
     run, folder = stored.run, stored.folder
     cases = {entry.name: stored.cases(entry) for entry in run.entries}
-    write_atomically(folder / "summary.md", summary_markdown(stored))
+    write_atomically(folder / "summary.md", summary_markdown(stored, cases))
     write_atomically(folder / "junit.xml", merged_junit(run, cases))
     write_atomically(folder / "MD5SUMS", checksum_lines(run, "md5").encode(errors="surrogateescape"))
     write_atomically(folder / "SHA256SUMS", checksum_lines(run, "sha256").encode(errors="surrogateescape"))

@@ -96,15 +96,9 @@ def count(cases: Iterable[Case]) -> Counts:
 
 
 def save_cases(entry_folder: Path, cases: Sequence[Case]) -> None:
-    columns = CaseColumns(
-        suites=[case.suite for case in cases],
-        names=[case.name for case in cases],
-        outcomes="".join([LETTERS[case.outcome] for case in cases]),
-        seconds=[case.seconds for case in cases],
-        messages=[case.message for case in cases],
-        outputs=[case.output for case in cases],
-    )
-    text = json.dumps(columns._asdict(), ensure_ascii=False, separators=(",", ":"))
+    suites, names, outcomes, *rest = zip(*cases, strict=True) if cases else NO_CASES
+    columns = suites, names, "".join([outcome[0] for outcome in outcomes]), *rest
+    text = json.dumps(dict(zip(CaseColumns._fields, columns, strict=True)), ensure_ascii=False, separators=(",", ":"))
     write_atomically(entry_folder / CASES_FILE, text)
 
 

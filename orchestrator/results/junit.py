@@ -136,10 +136,12 @@ class _Reader:
             # `junit_suite_name` renames pytest's suite, but not the root above it.
             names = {suite.get("name") for suite in element.iterancestors()}
             self._parent, self._pytest_positions = parent, {} if names & {"pytest", "pytest tests"} else None
-        attributes = dict(element.items())
-        name, class_name = attributes.get("name"), attributes.get("classname")
+        name, class_name = element.get("name"), element.get("classname")
         outcome, message, output = _PASSED
-        if len(element) or "status" in attributes or "result" in attributes:
+        has_verdict = element.get("status") or element.get("result")
+        if len(element) == 1 and not has_verdict and (skip := element[0]).tag == "skipped":
+            outcome, message = Outcome.SKIPPED, _message(skip.get("message") or skip.text)  # often most of a suite
+        elif len(element) or has_verdict:
             outcome, message, output = _judge(element)
             self._mishaps[parent] += max(sum(child.tag in _MISHAPS for child in element), outcome in BROKEN)
         if not name and outcome is Outcome.PASSED:  # an interrupted pytest leaves one
@@ -148,7 +150,7 @@ class _Reader:
         full_name = name or "(unnamed)"
         if class_name and class_name != name:
             full_name = f"{class_name}.{full_name}"
-        case = Case(self._suite, full_name, outcome, _seconds(attributes.get("time", "0")), message, output)
+        case = Case(self._suite, full_name, outcome, _seconds(element.get("time", "0")), message, output)
         cases = self.report.cases
         if self._pytest_positions is not None:
             position = self._pytest_positions.setdefault(full_name, len(cases))
