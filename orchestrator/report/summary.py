@@ -62,7 +62,8 @@ def failure_lines(stored: StoredRun, cases: Mapping[str, CaseColumns] | None = N
         error = f": {as_code(problem.error)}" if problem.error else ""
         items.append(f"{as_text(names)}: {as_text(problem.reason)}{error}")
     tested = [view.entry for view in views if view.entry.tests.failed or view.entry.tests.errored]
-    for failure in failure_groups({entry.name: cases[entry.name] if cases else stored.cases(entry) for entry in tested}):
+    columns = {entry.name: cases[entry.name] if cases else stored.cases(entry) for entry in tested}
+    for failure in failure_groups(columns):
         first = next(iter(failure.tests))
         tests = as_code(first) + f" and {counted(len(failure.tests) - 1, 'other')}" * (len(failure.tests) > 1)
         items.append(f"{as_text(listed(list(failure.entries)))}: {tests}: {as_code(failure.title)}")

@@ -85,7 +85,7 @@ def publish(stored: StoredRun) -> None:
     write_reports(stored)
     if run.purpose in HISTORY_PURPOSES:
         point_latest(stored.folder)
-        write_history(stored.folder.parent)
+        write_history(stored.folder.parent, newest=run)
 
 
 def execute(
