@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from markupsafe import Markup
 
 from orchestrator.report import steps
+from orchestrator.report.comparison_text import listed_causes, shipping_notes
 from orchestrator.report.entry_view import baseline_name, changed_by_entry, entry_views, news_tile, worst_first
 from orchestrator.report.grid import embed, grid_data
 from orchestrator.report.groups import (
@@ -33,7 +34,8 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
     """`cases` holds each entry's by its name. `history` is the name of that page in the folder above."""
     views, links = worst_first(entry_views(run)), Links(paged_logs)
     failures, skips = failure_groups(cases), skip_groups(cases)
-    kernels = kernel_rows(changed_by_entry(views))
+    changed = changed_by_entry(views)
+    kernels = kernel_rows(changed)
     shown_groups = {
         f"{kind}-{number}": group
         for kind, groups in (("failure", failures), ("skip", skips))
@@ -57,8 +59,8 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
         news_groups=news_groups(views),
         input_groups=input_groups,
         binary_groups=binary_groups(views),
-        shipping_notes=[],
-        listed_causes=lambda artifact: artifact.causes,
+        shipping_notes=shipping_notes(changed),
+        listed_causes=listed_causes,
         kernels=Markup(embed(kernel_data(kernels))) if kernels else "",
         kernel_tally=kernel_tally(kernels),
         problem_groups=problem_groups(views),

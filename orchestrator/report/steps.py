@@ -1,6 +1,5 @@
 """An entry's steps as a reader needs them: who did each, what was reused and why, and which devices were held."""
 
-from orchestrator.report.wording import duration
 from orchestrator.results.record import EntryResult, Lease, StepRecord
 
 
@@ -11,27 +10,40 @@ def step_title(step: StepRecord, entry: EntryResult) -> str:
     return f"{step.name}, shard {step.shard + 1} of {max(len(shards), step.shard + 1)}"
 
 
-def age(step: StepRecord, entry: EntryResult) -> str:
-    """Of a reused step, when the entry ran; empty for any other."""
-    if not (step.reused and step.made_at):
-        return ""
-    return f"{duration(max((step.started_at or entry.started_at) - step.made_at, 0))} old"
+def age_seconds(step: StepRecord, entry: EntryResult) -> float | None:
+    """Of a reused step, when the entry ran."""
+    return max((step.started_at or entry.started_at) - step.made_at, 0) if step.reused and step.made_at else None
 
 
-def step_notes(entry: EntryResult) -> list[str]:
-    """Why steps were reused or redone, in a line for each reason. A reuse that needs no explaining has none."""
+def step_story(entry: EntryResult) -> str:
+    """Why its steps were reused or redone, and what would spare them, in one line."""
     if not entry.steps:
         because = entry.rebuilt_because or ""
-        return [f"built anew because {because}"] * because.endswith("changed")
+        return f"built anew because {because}" * because.endswith("changed")
     names: dict[str, list[str]] = {}
+    follows_a_redone_step = False
     for step in entry.steps:
-        # What setup took from the network is not keyed, so its age always matters.
-        old = age(step, entry) if step.name == "setup" else ""
-        if step.why or old:
-            verb = ("reused" if step.reused else "redone") + f" ({old})" * bool(old)
-            story = verb + f": {step.why}" * bool(step.why) + f"; {step.advice}" * bool(step.advice)
-            names.setdefault(story, []).append(step.name)
-    return [f"{', '.join(steps)} {story}" for story, steps in names.items()]
+        # After one step was redone the next must be too. That needs no telling, unless it has a remedy of its own.
+        if step.why and (step.reused or step.advice or not follows_a_redone_step):
+            story = f"{'reused' if step.reused else 'redone'}: {step.why}" + f" ({step.advice})" * bool(step.advice)
+            names.setdefault(story, []).append(step.name + _hours_old(step, entry))
+        follows_a_redone_step = not step.reused
+    return "; ".join(f"{', '.join(steps)} {story}" for story, steps in names.items())
+
+
+def _hours_old(step: StepRecord, entry: EntryResult) -> str:
+    """What setup took from the network is not keyed, so its age matters. Whole hours let entries share a line."""
+    age = age_seconds(step, entry)
+    if age is None or step.name != "setup":
+        return ""
+    return f" ({age // 3600:.0f}h old)" if age >= 3600 else " (under 1h old)"
+
+
+def compiled(entry: EntryResult) -> str:
+    """What the compiler cache did in this run; empty if nothing was compiled."""
+    objects = entry.toolchain and entry.toolchain.objects
+    reused = entry.build_reused or any(step.name == "build" and step.reused for step in entry.steps)
+    return f"compiler cache: {objects}" if objects and not reused else ""
 
 
 def leases(entry: EntryResult) -> dict[str, Lease]:

@@ -5,12 +5,13 @@ No line starts with users' text, which could begin a list, a heading or one of G
 
 from collections.abc import Mapping
 
+from orchestrator.report.comparison_text import shipping_notes
 from orchestrator.report.entry_view import EntryView, baseline_name, changed_by_entry, entry_views, news_line
 from orchestrator.report.groups import failure_groups, problem_groups
 from orchestrator.report.headline import headline
 from orchestrator.report.kernel_table import kernel_rows, table_markdown
 from orchestrator.report.markdown import as_code, as_text, markdown_table
-from orchestrator.report.steps import hosts
+from orchestrator.report.steps import hosts, step_story
 from orchestrator.report.wording import ShownStatus, counted, counts_text, listed, run_warning
 from orchestrator.results.cases import CaseColumns
 from orchestrator.results.record import Evidence, Run
@@ -32,6 +33,7 @@ def summary_markdown(stored: StoredRun, cases: Mapping[str, CaseColumns] | None 
         [_origin(run)],
         new_failure_lines(views),
         failure_lines(stored, cases),
+        step_lines(views),
         binary_lines(views),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
@@ -70,13 +72,24 @@ def failure_lines(stored: StoredRun, cases: Mapping[str, CaseColumns] | None = N
     return _list("What broke:", items)
 
 
+def step_lines(views: list[EntryView]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for view in views:
+        if story := step_story(view.entry):
+            names.setdefault(story, []).append(view.name)
+    return _list("Steps:", [as_text(f"{listed(each)}: {story}") for story, each in names.items()], mark="↻")
+
+
 def binary_lines(views: list[EntryView]) -> list[str]:
-    return table_markdown(kernel_rows(changed_by_entry(views)), as_text, limit=LISTED_LINES)
+    changed = changed_by_entry(views)
+    notes = _list("Before shipping:", [as_text(note) for note in shipping_notes(changed)], mark="△")
+    table = table_markdown(kernel_rows(changed), as_text, limit=LISTED_LINES)
+    return [*notes, "", *table] if notes and table else notes or table
 
 
-def _list(heading: str, items: list[str]) -> list[str]:
+def _list(heading: str, items: list[str], *, mark: str = "✕") -> list[str]:
     more = [f"- and {len(items) - LISTED_LINES:,} more"] * (len(items) > LISTED_LINES)
-    return [heading, "", *(f"- ✕ {item}" for item in items[:LISTED_LINES]), *more] if items else []
+    return [heading, "", *(f"- {mark} {item}" for item in items[:LISTED_LINES]), *more] if items else []
 
 
 def _origin(run: Run) -> str:
@@ -117,8 +130,7 @@ def _build(view: EntryView) -> str:
     if entry.evidence is Evidence.NONE:
         return "–"
     reached = view.evidence if entry.evidence in (Evidence.INSTALLED, Evidence.LOADED) else "built"
-    why = next((f": {as_text(step.why)}" for step in entry.steps if step.name == "build" and step.why), "")
-    return reached + f" (reused{why})" * entry.build_reused
+    return reached + " (reused)" * entry.build_reused
 
 
 def _tests(view: EntryView) -> str:

@@ -12,7 +12,7 @@ from orchestrator.report.comparison_text import format_comparison, lead_lines, p
 from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_line
 from orchestrator.report.headline import headline
 from orchestrator.report.own_files import PAGE_FILE, left_alone
-from orchestrator.report.steps import hosts, step_notes
+from orchestrator.report.steps import compiled, hosts, step_story
 from orchestrator.report.wording import ShownStatus, counts_text, duration, listed
 from orchestrator.results.record import Artifact, Difference, TestChanges
 from orchestrator.results.runs import StoredRun
@@ -94,7 +94,7 @@ def _notes(view: EntryView) -> list[str]:
     notes = list(entry.notes)
     if entry.reason and view.status not in (ShownStatus.FAILED, ShownStatus.ERROR, ShownStatus.NOT_AFFECTED):
         notes.insert(0, entry.reason)
-    notes += filter(None, [*step_notes(entry), hosts(entry)])
+    notes += filter(None, [step_story(entry), compiled(entry), hosts(entry)])
     for each in entry.repetitions[:_SHOWN]:
         kind = "unstable" if each.unstable else "stable failure"
         notes.append(f"{kind}: {each.test} failed {each.failures} of {each.rounds} rounds")

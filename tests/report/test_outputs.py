@@ -11,14 +11,16 @@ from markdown_it import MarkdownIt
 from orchestrator.cli import main
 from orchestrator.report.groups import failure_groups, skip_groups
 from orchestrator.report.headline import headline
+from orchestrator.report.markdown import as_code
 from orchestrator.report.summary import summary_markdown
 from orchestrator.report.terminal import format_run
 from orchestrator.report.wording import duration
 from orchestrator.report.write import write_reports
 from orchestrator.results.cases import Case, Outcome, count
 from orchestrator.results.junit import read_junit
-from orchestrator.results.record import EntryResult, Run, Status, Suite
+from orchestrator.results.record import EntryResult, Run, Status, StepRecord, Suite
 from orchestrator.results.runs import StoredRun
+from orchestrator.results.toolchain import ObjectCounts, Toolchain
 from tests.needs import need
 from tests.report.sample_runs import LIBRARY, add_entry, finish, new_run, phase, sample_nights
 
@@ -188,6 +190,36 @@ def test_a_run_copied_elsewhere_leaves_its_neighbours_alone(tmp_path):
     assert main(["report", str(stored.folder), "--reports", str(tmp_path / "reports")]) == 0
     assert (stored.folder / "index.html").exists()
     assert (tmp_path / "site" / "index.html").read_text() == "mine"
+
+
+def test_the_terminal_and_the_summary_say_why_steps_were_reused_or_redone(tmp_path):
+    stored = new_run(tmp_path)
+    unread = {"reused": True, "why": "it opened none of the 3 changed files", "made_at": stored.run.started_at - 9000}
+    for name in ("a", "b"):
+        add_entry(stored, name, steps=[StepRecord(name=step, **unread) for step in ("setup", "build")])
+    redone = [
+        StepRecord(name="build", why="k.cu changed", advice="leave it out"),
+        StepRecord(name="install", why="what the step before it made changed"),
+        StepRecord(name="test"),
+    ]
+    add_entry(stored, "c", steps=redone, toolchain=Toolchain(objects=ObjectCounts(hit=11, missed=1)))
+    for text in (format_run(stored), summary_markdown(stored)):
+        assert "a, b: setup (2h old), build reused: it opened none of the 3 changed files\n" in text
+        assert "c: build redone: k.cu changed (leave it out)\n" in text
+    assert "c: compiler cache: 11 hit, 1 missed" in format_run(stored)
+
+
+@pytest.mark.parametrize("text", ["@all", "#12", "!12", "%next", ":smile:", "https://example.com", "www.example.com"])
+def test_the_summary_links_nothing_and_notifies_nobody(text):
+    summary = summary_markdown(StoredRun(None, Run(id="1", entries=[EntryResult(name="a", reason=f"see {text}")])))
+    assert text not in summary
+    assert text in summary.replace("\u2060", "")
+
+
+@given(text=st.text("a`<>*\\ ", min_size=1).filter(str.strip))
+def test_code_in_the_summary_renders_as_written(text):
+    [code] = MarkdownIt("commonmark").parseInline(as_code(text))[0].children
+    assert (code.type, code.content) == ("code_inline", " ".join(text.split()))
 
 
 def test_the_md5_column_covers_every_artifact(tmp_path):
