@@ -11,6 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+EXPORT_FOLDER = "samebuild-export"
+"""Holds all that `--export` writes into the folder that it is given. It is never part of a source."""
+
 
 def _given_cache_folder() -> Path:
     if moved := os.environ.get("SAMEBUILD_CACHE_DIR"):

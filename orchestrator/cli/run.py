@@ -1,8 +1,26 @@
+import re
 from pathlib import Path
 
 import click
 
 from orchestrator.cli import options
+
+_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+def _variables(_context: object, _option: object, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if not re.match(r"[A-Za-z_][A-Za-z0-9_]*=", pair):
+            raise click.BadParameter("write NAME=VALUE, with letters, digits and '_' in the name")
+        if pair.startswith("MATRIX_"):
+            raise click.BadParameter("samebuild sets the variables that start with MATRIX_")
+    return dict(pair.partition("=")[::2] for pair in pairs)
+
+
+def _reference(_context: object, _option: object, image: str | None) -> str | None:
+    if image is not None and not re.fullmatch(r"\S+", image):
+        raise click.BadParameter("give an image's reference, such as nvidia/cuda:12.8.1-devel-ubuntu24.04")
+    return image
 
 
 @click.command("run")
@@ -23,6 +41,17 @@ from orchestrator.cli import options
     type=click.Choice(["identical", "stamps-only", "same-kernels"]),
     help="With --against: exit 1 unless every entry's artifacts are at least this alike, or have the same kernels.",
 )
+@click.option("--suite", "suites", metavar="NAME", multiple=True, help="Run only this suite. May be repeated.")
+@click.option(
+    "--test-env",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_variables,
+    help="Give the tests a variable, such as PYTEST_ADDOPTS. May be repeated.",
+)
+@click.option("--image", metavar="REF", callback=_reference, help="Use this image, or `host`, in every entry.")
+@click.option("--export", "export_to", type=_FOLDER, metavar="DIR", help="Write the builds to a folder, for --from.")
+@click.option("--from", "builds_from", type=_FOLDER, metavar="DIR", help="Test the builds of an export; build nothing.")
 @options.cluster
 @options.verbose
 @options.as_json
@@ -40,6 +69,11 @@ def command(
     ref: str | None,
     against: str | None,
     require: str | None,
+    suites: tuple[str, ...],
+    test_env: dict[str, str],
+    image: str | None,
+    export_to: Path | None,
+    builds_from: Path | None,
     cluster: Path | None,
     verbose: bool,
     as_json: bool,
@@ -59,7 +93,17 @@ def command(
         load_matrix(matrix_file),
         selectors,
         reports=reports,
-        options=Options(strict=strict, build_only=build_only, read_cache=not no_cache, repeat=repeat),
+        options=Options(
+            strict=strict,
+            build_only=build_only,
+            read_cache=not no_cache,
+            repeat=repeat,
+            suites=suites,
+            test_env=test_env,
+            image=image,
+            export_to=export_to,
+            builds_from=builds_from,
+        ),
         session=open_session(jobs=jobs, verbose=verbose, cluster=cluster),
         failed=failed,
         changed_since=changed_since,

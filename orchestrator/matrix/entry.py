@@ -10,7 +10,9 @@ from orchestrator.values import Bytes, Many, Seconds, Settings, Text, Words
 
 PhaseName = Literal["setup", "build", "install", "load", "test"]
 PHASES: tuple[PhaseName, ...] = ("setup", "build", "install", "load", "test")
-OWN_VARIABLES = tuple(f"MATRIX_{word}" for word in ("ENTRY", "VENDOR", "ARCH", "PREFIX", "RESULTS", "JOBS", "SOURCES"))
+OWN_VARIABLES = tuple(
+    f"MATRIX_{word}" for word in ("ENTRY", "VENDOR", "ARCH", "PREFIX", "RESULTS", "JOBS", "SOURCES", "SHARDS", "SHARD")
+)
 PREFIX_VARIABLE = "$MATRIX_PREFIX/"
 DEFAULT_TIMEOUT_SECONDS = 2 * 3600
 # `set -e` overlooks a failure of `a` in `a && b`, and of `! a`. Where a list makes such a line whole, it is checked.

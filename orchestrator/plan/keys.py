@@ -35,6 +35,7 @@ def described(description: Description) -> Parts:
         **{f"${name}": value for name, value in description.variables.items()},
         **{f"`{key}`": getattr(description, key) for key in ("network", "secrets", "volumes", "artifacts")},
         "`gpu`": description.devices,
+        "the tests' durations": description.durations,
         "the vendor's settings": description.vendor,
         "the pinned settings": description.pins,
         OUR_PART: environment.signature(description),

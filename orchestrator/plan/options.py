@@ -1,7 +1,11 @@
 """How entries are to be run, beyond what the matrix says."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from orchestrator.matrix.entry import Entry
+from orchestrator.results.masking import without_credentials
 from orchestrator.sources.git_index import SOURCE_EPOCH
 
 
@@ -30,3 +34,30 @@ class Options:
     write_cache: bool = True
     repeat: int = 1
     pins: Pins = Pins()
+    suites: Sequence[str] = ()
+    """The names of the only suites to run."""
+    test_env: Mapping[str, str] = field(default_factory=dict)
+    """More variables for every suite."""
+    image: str | None = None
+    """Takes the place of every entry's."""
+    export_to: Path | None = None
+    builds_from: Path | None = None
+    is_baseline: bool = False
+    """Whether this is the old side of `--against`, whose builds an export keeps apart."""
+
+    @property
+    def overrides(self) -> list[str]:
+        """The options by which a run departs from its matrix, as they are typed."""
+        return [
+            *(f"--suite={name}" for name in self.suites),
+            *(f"--test-env={name}={without_credentials(value)}" for name, value in self.test_env.items()),
+            *([f"--image={self.image}"] if self.image else []),
+        ]
+
+    def applied_to(self, entry: Entry) -> Entry:
+        suites = {
+            name: suite.model_copy(update={"env": {**suite.env, **self.test_env}})
+            for name, suite in entry.test.items()
+            if name in self.suites or not self.suites
+        }
+        return entry.model_copy(update={"test": suites, "image": self.image or entry.image})

@@ -12,6 +12,7 @@ from orchestrator.plan.given import EVERYTHING, GivenSources
 from orchestrator.plan.keys import KEYED_SETTINGS, LEASING_SETTINGS
 from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.plan.step import SOURCE_STEP, Description, Limits, Reuse, Script, Step
+from orchestrator.shards.splitting import splits_itself
 from orchestrator.sources.snapshot import ENTRY_VARIABLE
 
 # Past either, copying a source takes longer than the container that it costs to save it.
@@ -112,13 +113,17 @@ def _testing(resolved: ResolvedEntry) -> Iterator[list[Step]]:
             for number in rounds
             for name, suite in suites.items()
         ]
-        step, shards = _step(resolved, scripts[0].name, scripts, access), suites[scripts[0].suite].shards
-        yield [step] if shards == 1 else [_shard(step, index, shards) for index in range(shards)]
+        step = _step(resolved, scripts[0].name, scripts, access)
+        yield [step] if suites[scripts[0].suite].shards == 1 else list(_shards(resolved, scripts[0].suite, step))
 
 
-def _shard(step: Step, index: int, shards: int) -> Step:
-    variables = step.description.variables | {"MATRIX_SHARD": str(index), "MATRIX_SHARDS": str(shards)}
-    return replace(step, description=replace(step.description, variables=variables), shard=index)
+def _shards(resolved: ResolvedEntry, name: str, step: Step) -> Iterator[Step]:
+    entry, suite = resolved.entry, resolved.entry.test[name]
+    by_itself = splits_itself([suite.run, entry.activate, *suite.env.values(), *entry.env.values()])
+    description = replace(step.description, durations=None if by_itself else resolved.durations.get(name, {}))
+    for index in range(suite.shards):
+        variables = description.variables | {"MATRIX_SHARD": str(index), "MATRIX_SHARDS": str(suite.shards)}
+        yield replace(step, description=replace(description, variables=variables), shard=index)
 
 
 def _step(resolved: ResolvedEntry, name: str, scripts: Sequence[Script], access: _Access) -> Step:

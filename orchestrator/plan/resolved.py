@@ -25,6 +25,8 @@ class ResolvedEntry:
     matrix_file: Path
     """Volumes and a vendor's `list` are relative to its folder."""
     options: Options = field(default_factory=Options)
+    durations: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each suite that is split: the seconds that each test last took."""
     avoid_hosts: tuple[str, ...] = ()
     """In a cluster it goes to one of these only if no other host can serve it."""
 

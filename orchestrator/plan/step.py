@@ -47,6 +47,8 @@ class Description:
     """Their names."""
     volumes: tuple[Volume, ...] = ()
     devices: int = 0
+    durations: dict[str, float] | None = None
+    """For a shard whose runners samebuild splits: the seconds that each test last took, the same in all shards."""
     artifacts: tuple[str, ...] = ()
     """Collected before `load`, or else after the last script."""
 

@@ -40,6 +40,14 @@ def compare_entries(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_
     """The bytes are compared only if both sides finished building and have artifacts; `reason` says why not."""
     reason = _why_not_comparable(new_entry, "this side") or _why_not_comparable(old_entry, "the baseline")
     reason = reason or _alteration(old, old_entry, new_entry) or _alteration(new, new_entry, old_entry)
+    tests = case_changes(
+        old.cases(old_entry),
+        new.cases(new_entry),
+        old_is_whole=old_entry.status is Status.PASSED,
+        new_is_whole=new_entry.status is Status.PASSED,
+    )
+    if old_entry.overrides != new_entry.overrides:  # the sides were not asked for the same tests
+        tests = replace(tests, added=[], vanished=[])
     return EntryChange(
         entry=new_entry.name,
         baseline_run=old.run.id,
@@ -48,12 +56,7 @@ def compare_entries(old: StoredRun, old_entry: EntryResult, new: StoredRun, new_
         baseline_problems=problems(old_entry),
         comparison=None if reason else _compare_artifacts(old, old_entry, new, new_entry),
         reason=reason,
-        tests=case_changes(
-            old.cases(old_entry),
-            new.cases(new_entry),
-            old_is_whole=old_entry.status is Status.PASSED,
-            new_is_whole=new_entry.status is Status.PASSED,
-        ),
+        tests=tests,
         differences=list(_differences(old, old_entry, new, new_entry)),
         unopened=_unopened(old, old_entry, new, new_entry),
     )
@@ -120,8 +123,9 @@ def same_work(one: EntryResult, other: EntryResult) -> bool:
 
 
 def is_baseline(entry: EntryResult) -> bool:
-    """An entry that the infrastructure stopped before it built is no baseline."""
-    return entry.status not in _NOT_RUN and (entry.status is not Status.ERROR or bool(entry.artifacts))
+    """An entry that the infrastructure stopped before it built is no baseline, nor is one that left its matrix."""
+    was_stopped = entry.status in _NOT_RUN or (entry.status is Status.ERROR and not entry.artifacts)
+    return not was_stopped and not entry.overrides
 
 
 def build_finished(entry: EntryResult) -> bool:

@@ -215,6 +215,10 @@ class EntryResult:
     repeat_command: str = ""
     steps: list[StepRecord] = field(default_factory=list)
     """Empty in runs of release 0.1."""
+    overrides: list[str] = field(default_factory=list)
+    """The `--suite`, `--test-env` and `--image` that it ran with. With any, no later run is compared with it."""
+    inputs_key: str | None = None
+    """In the baseline of an `--against`, where a later one may reuse this result: the digest of all its inputs."""
 
 
 @dataclass(frozen=True, kw_only=True)

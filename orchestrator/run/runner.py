@@ -18,36 +18,52 @@ from orchestrator.plan.planning import Plan, plan_entry
 from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.plan.step import Step
 from orchestrator.results.record import EntryResult, Status, StepRecord
-from orchestrator.run import durations
+from orchestrator.run import durations, moving
 from orchestrator.run.deriving import derive
 
 Execute = Callable[[Step, State | None], StepResult]
 
 
-def run_steps(plan: Plan, execute: Execute) -> list[StepResult]:
-    """The results of the steps that were reached. Every suite runs, unless a step meets a setback."""
+def run_building(plan: Plan, execute: Execute) -> list[StepResult]:
+    """The results of the steps that were reached."""
     results: list[StepResult] = []
-    state = None
     for step in plan.building:
-        results.append(execute(step, state))
+        results.append(execute(step, results[-1].state if results else None))
         if not results[-1].record.ok:
-            return results
-        state = results[-1].state
+            break
+    return results
+
+
+def run_testing(plan: Plan, state: State | None, execute: Execute) -> list[StepResult]:
+    """Every suite runs, unless a step meets a setback."""
+    results: list[StepResult] = []
     for shards in plan.testing:
-        with ThreadPoolExecutor(len(shards)) as pool:
-            others = pool.map(lambda shard: execute(shard, state), shards[1:])
-            results += [execute(shards[0], state), *others]
+        results += _run_shards(shards, state, execute)
         if any(result.setback for result in results):
             break
     return results
 
 
+def _run_shards(shards: list[Step], state: State | None, execute: Execute) -> list[StepResult]:
+    """Side by side. One that waited in vain for a card waits anew for as long as the others get some."""
+    results: dict[int | None, StepResult] = {}
+    while shards:
+        with ThreadPoolExecutor(len(shards)) as pool:
+            others = pool.map(lambda shard: execute(shard, state), shards[1:])
+            tried = [execute(shards[0], state), *others]
+        results |= {shard.shard: result for shard, result in zip(shards, tried, strict=True)}
+        waited = [
+            shard for shard, result in zip(shards, tried, strict=True) if result.setback and result.setback.no_device
+        ]
+        shards = waited if any(result.record.lease for result in tried) else []
+    return list(results.values())
+
+
 def run_entry(resolved: ResolvedEntry, host: Host, claim: Claim, run_folder: Path) -> EntryResult:
     """On this host. Never raises: whatever happens is in the result, whose files are in `run_folder`."""
     started_at, start = time.time(), time.monotonic()
-    plan = plan_entry(resolved)
     try:
-        results = _obstructed(plan) or run_steps(plan, partial(_execute_here, host, claim, run_folder))
+        results = _run_steps(resolved, host, claim, run_folder)
     finally:
         claim.finish()
     result = derive(resolved, [replace(each, state=None) for each in results], run_folder)
@@ -57,6 +73,17 @@ def run_entry(resolved: ResolvedEntry, host: Host, claim: Claim, run_folder: Pat
     if result.status in (Status.PASSED, Status.BUILT) and not result.build_reused:
         durations.remember(resolved, result.seconds - (result.lease.waited_seconds if result.lease else 0))
     return result
+
+
+def _run_steps(resolved: ResolvedEntry, host: Host, claim: Claim, run_folder: Path) -> list[StepResult]:
+    plan, options, here = plan_entry(resolved), resolved.options, partial(_execute_here, host, claim, run_folder)
+    if options.builds_from:
+        results = _obstructed(replace(plan, building=[])) or moving.imported(resolved, plan, host, run_folder)
+    else:
+        results = _obstructed(plan) or run_building(plan, here)
+    if options.export_to:
+        results = moving.exported(results, resolved, plan, host, run_folder)
+    return results + (run_testing(plan, results[-1].state, here) if results[-1].record.ok else [])
 
 
 def _execute_here(host: Host, claim: Claim, run_folder: Path, step: Step, parent: State | None) -> StepResult:

@@ -60,7 +60,7 @@ class ThisHost:
 
             for resolved in ordered:
                 # An optional entry may yet be skipped for want of a device, and vendors' images are huge.
-                if not (resolved.entry.optional and resolved.entry.device_count):
+                if not (resolved.entry.optional and resolved.entry.device_count) and not resolved.options.builds_from:
                     host.image(plan_entry(resolved).building[0])
             with suppress(CancelledError):
                 for resolved, claim in zip(ordered, claims, strict=True):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.folders import cache_folder
+from orchestrator.folders import EXPORT_FOLDER, cache_folder
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
 from orchestrator.sources.work_tree import SUBMODULE_MODE, WorkTree, read_commit, read_work_tree
@@ -23,7 +23,7 @@ def own_output(folder: Path, reports: Sequence[Path]) -> re.Pattern[str]:
     ours += [(path, r"(\d{8}-\d{6}-\d{3}/|latest$|\.store/)") for path in reports if path.resolve() == folder]
     if leases := os.environ.get("SAMEBUILD_LEASE_DIR"):
         ours.append((Path(leases), ""))
-    patterns = [_OF_NOX]
+    patterns = [_OF_NOX, f"(.*/)?{EXPORT_FOLDER}/"]
     for path, children in ours:
         if (real := path.resolve()).is_relative_to(folder):
             patterns.append("".join(f"{re.escape(part)}/" for part in real.relative_to(folder).parts) + children)

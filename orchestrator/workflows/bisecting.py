@@ -15,8 +15,7 @@ from orchestrator.sources import git
 from orchestrator.workflows.builds import Build, await_next_tick, builds_of, compare_builds
 from orchestrator.workflows.checkout import Checkout, open_checkout
 from orchestrator.workflows.judging import ArtifactJudge, Judge, TestJudge, narrowed
-from orchestrator.workflows.recording import Session
-from orchestrator.workflows.running import record_run
+from orchestrator.workflows.recording import Session, record_run
 
 
 @dataclass(frozen=True, kw_only=True)

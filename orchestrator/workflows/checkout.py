@@ -6,20 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from orchestrator.engines.seam import Recipe
 from orchestrator.errors import MatrixError, UnavailableError, UsageError
-from orchestrator.folders import link_or_copy
+from orchestrator.folders import EXPORT_FOLDER, link_or_copy
 from orchestrator.matrix.entry import Entry, ExtraSource
 from orchestrator.matrix.load import Matrix, load_matrix
 from orchestrator.plan.options import Options
 from orchestrator.plan.resolved import ResolvedEntry
+from orchestrator.results.runs import StoredRun, iter_runs
 from orchestrator.scratch import scratch_folder
+from orchestrator.shards.durations import last_durations
 from orchestrator.sources import git
 from orchestrator.sources.listing import every_file
 from orchestrator.sources.snapshot import Snapshot, take_snapshot
 
+_RUNS_FOR_DURATIONS = 20
 _STORED_RUNS = ("????????-??????-???", "latest", "index.html", ".store", ".history*", ".*.partial")
 
 
@@ -112,6 +116,8 @@ class Checkout:
         matrix = self.matrix
         if self._own_matrix and (then := self.as_it_was(entry)):
             matrix, entry = self._own_matrix, then
+        entry = options.applied_to(entry)
+        split = [name for name, suite in entry.test.items() if suite.shards > 1 and not options.build_only]
         return ResolvedEntry(
             entry=entry,
             vendor=matrix.vendors[entry.vendor],
@@ -121,7 +127,12 @@ class Checkout:
             secrets={name: os.environ[name] for name in entry.secret_names if name in os.environ},
             matrix_file=self.matrix.file,
             options=options,
+            durations={name: last_durations(self._recent_runs, entry.name, name) for name in split},
         )
+
+    @cached_property
+    def _recent_runs(self) -> list[StoredRun]:
+        return list(islice(iter_runs(self.reports), _RUNS_FOR_DURATIONS))
 
     def volumes(self, entry: Entry) -> dict[str, Path]:
         """Where the commit has those of an entry's volumes whose tracked files are not as in the work tree."""
@@ -159,7 +170,7 @@ class Checkout:
         # Runs stored inside the context would have the image built anew each time.
         stored = _STORED_RUNS if reports.is_relative_to(context) else ()
         left_out = tuple(str(reports.relative_to(context) / pattern) for pattern in stored)
-        return Recipe(self._locate(dockerfile), context, entry.image.args, left_out)
+        return Recipe(self._locate(dockerfile), context, entry.image.args, (*left_out, f"**/{EXPORT_FOLDER}"))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator import __version__
-from orchestrator.errors import UnavailableError
+from orchestrator.errors import CancelledError, UnavailableError
 from orchestrator.execute.observer import Observer
 from orchestrator.execute.result import Setback
 from orchestrator.folders import in_use, write_atomically
@@ -88,6 +88,23 @@ def publish(stored: StoredRun) -> None:
         write_history(stored.folder.parent, newest=run)
 
 
+def record_run(
+    checkout: Checkout,
+    entries: Sequence[Entry],
+    options: Options,
+    session: Session,
+    *,
+    purpose: str,
+    avoid_hosts: Mapping[str, tuple[str, ...]] | None = None,
+) -> StoredRun:
+    """A run on the way to another answer. Raises CancelledError if it was interrupted."""
+    with recording(checkout, session, purpose=purpose) as stored:
+        execute(stored, checkout, entries, options, session, avoid_hosts=avoid_hosts)
+    if stored.run.interrupted:
+        raise CancelledError(f"interrupted; the partial run is {stored.folder}")
+    return stored
+
+
 def execute(
     stored: StoredRun,
     checkout: Checkout,
@@ -129,6 +146,7 @@ def execute(
 
     def accept(result: EntryResult) -> None:
         result.affected = None if affected is None else result.name in affected
+        result.overrides = options.overrides
         result.repeat_command = commands[result.name]
         if checkout.revision and not checkout.as_it_was(entries[positions[result.name]]):
             result.notes.append("the commit's matrix lacks this entry, so it was built as the present one says")
@@ -197,6 +215,7 @@ def _repeat_commands(checkout: Checkout, options: Options) -> dict[str, str]:
         *(["--ref", checkout.revision.commit[:12]] if checkout.revision else []),
         *(["--build-only"] if options.build_only else []),
         *(["--repeat", str(options.repeat)] if options.repeat > 1 else []),
+        *options.overrides,
     ]
     selectors = own_selectors(checkout.matrix.entries)
     return {name: shlex.join(["samebuild", "run", selector, *flags]) for name, selector in selectors.items()}

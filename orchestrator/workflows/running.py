@@ -1,7 +1,9 @@
 """`samebuild run`: choose entries, run them, and set the run beside an earlier one."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from orchestrator.artifacts.verdicts import Requirement, Verdict
@@ -11,8 +13,9 @@ from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
 from orchestrator.plan.options import Options
 from orchestrator.results.changes import changes_between, changes_since_previous
-from orchestrator.results.record import Status
+from orchestrator.results.record import EntryChange, Status
 from orchestrator.results.runs import LATEST, StoredRun, find_run
+from orchestrator.run.schedule import ThisHost
 from orchestrator.sources import git
 from orchestrator.workflows.checkout import Checkout, open_checkout
 from orchestrator.workflows.judging import short_of
@@ -43,39 +46,27 @@ def run_matrix(
     if require and not against:
         raise UsageError("--require needs --against, which names what to compare with")
     entries = _failed_last_time(matrix, selectors, reports) if failed else matrix.select(selectors)
+    entries = _with_suites(list(entries), options.suites)
+    _check_travel(options, session)
     with open_checkout(matrix, reports, ref) as checkout:
         affected = affected_entries(checkout, changed_since) if changed_since else None
         wanted = [entry for entry in entries if affected is None or entry.name in affected]
         _ = checkout.source  # frozen now, not after the baseline has been built
-        baseline = _baseline(checkout, against, wanted, options, session, announce) if against else None
-        with recording(checkout, session) as stored:
+        with (
+            _comparer(checkout, against, wanted, options, session, announce) as compare,
+            recording(checkout, session) as stored,
+        ):
             run = stored.run
             run.against = against
             execute(stored, checkout, entries, options, session, affected=affected)
             if not session.cancel.is_set():
-                run.changes = changes_between(baseline, stored) if baseline else changes_since_previous(reports, stored)
+                with suppress(CancelledError):  # in a baseline's second run, which `recording` notes
+                    run.changes = compare(stored)
                 for unmet, why in short_of(stored, require) if require else []:
                     unmet.notes.append(
                         f"fails --require {require}" + f": {why}" * (require == Requirement.SAME_KERNELS)
                     )
                     run.exit_code = int(ExitCode.FAILED)
-    return stored
-
-
-def record_run(
-    checkout: Checkout,
-    entries: Sequence[Entry],
-    options: Options,
-    session: Session,
-    *,
-    purpose: str,
-    avoid_hosts: Mapping[str, tuple[str, ...]] | None = None,
-) -> StoredRun:
-    """A run on the way to another answer. Raises CancelledError if it was interrupted."""
-    with recording(checkout, session, purpose=purpose) as stored:
-        execute(stored, checkout, entries, options, session, avoid_hosts=avoid_hosts)
-    if stored.run.interrupted:
-        raise CancelledError(f"interrupted; the partial run is {stored.folder}")
     return stored
 
 
@@ -114,24 +105,51 @@ def affected_entries(checkout: Checkout, since: str) -> set[str]:
     return select.affected(matrix.entries, (os.path.relpath(path, matrix.source) for path in changed))
 
 
-def _baseline(
+def _with_suites(entries: list[Entry], suites: Sequence[str]) -> list[Entry]:
+    """Those that have one of the suites, if any are named."""
+    known = list(dict.fromkeys(name for entry in entries for name in entry.test if name))
+    if unknown := [name for name in suites if name not in known]:
+        there_are = f"they have {', '.join(known)}" if known else "they have no named suites"
+        raise UsageError(f"--suite: no selected entry has a suite {unknown[0]!r}; {there_are}")
+    return [entry for entry in entries if not suites or entry.test.keys() & set(suites)]
+
+
+def _check_travel(options: Options, session: Session) -> None:
+    if options.export_to and options.builds_from:
+        raise UsageError("--from builds nothing, so there is nothing for --export to write")
+    if (options.export_to or options.builds_from) and not isinstance(session.placement, ThisHost):
+        raise UsageError("--export and --from are for one host; a cluster moves its builds by itself")
+    if options.builds_from:
+        from orchestrator.travel.exports import check_export
+
+        check_export(options.builds_from)
+
+
+@contextmanager
+def _comparer(
     checkout: Checkout,
-    against: str,
+    against: str | None,
     entries: Sequence[Entry],
     options: Options,
     session: Session,
     announce: Callable[[str], object],
-) -> StoredRun:
-    """A stored run, or else a new one of a commit."""
+) -> Iterator[Callable[[StoredRun], list[EntryChange]]]:
+    """What sets a new run beside the previous one, beside a stored one, or beside a commit that is run first."""
     source = checkout.matrix.source
-    is_commit = against != LATEST and git.top_of(source) and git.find_commit(source, against)
-    if not is_commit:
+    if not against:
+        yield partial(changes_since_previous, checkout.reports)
+    elif against != LATEST and git.top_of(source) and git.find_commit(source, against):
+        from orchestrator.workflows.baselines import Baseline
+
+        with open_checkout(checkout.matrix, checkout.reports, against) as old:
+            announce(f"first the baseline, {against}")
+            baseline = Baseline(old, entries, options, session, announce)
+            baseline.make()
+            announce(f"then {checkout.revision.ref if checkout.revision else 'the work tree'}")
+            yield baseline.changes
+    else:
         try:
-            return find_run(checkout.reports, against)
+            stored = find_run(checkout.reports, against)
         except UsageError as error:
             raise UsageError(f"--against: {against!r} is not a commit, and {error}") from None
-    with open_checkout(checkout.matrix, checkout.reports, against) as old:
-        announce(f"first the baseline, {against}")
-        stored = record_run(old, entries, options, session, purpose="baseline")
-    announce(f"then {checkout.revision.ref if checkout.revision else 'the work tree'}")
-    return stored
+        yield partial(changes_between, stored)

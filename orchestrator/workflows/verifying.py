@@ -24,8 +24,7 @@ from orchestrator.run.schedule import Placement
 from orchestrator.workflows import variations
 from orchestrator.workflows.builds import Build, await_next_tick, builds_of, compare_builds
 from orchestrator.workflows.checkout import Checkout
-from orchestrator.workflows.recording import Session
-from orchestrator.workflows.running import record_run
+from orchestrator.workflows.recording import Session, record_run
 
 _SIDES = ("first", "second")
 
