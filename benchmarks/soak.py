@@ -202,10 +202,10 @@ def soak(project, daemon, *, runs, seed):
     print(*(f"| {name} | {count} | {broken[name]} |" for name, count in faults.most_common()), sep="\n")
     print(f"\nEntries: {dict(bench.statuses.most_common())}")
     print(f"Readable at the end: {len(readable_runs(bench.reports))} of {len(run_ids(bench.reports))} runs")
-    cleaned = project.start("clean", "--all")
+    cleaned = project.start("clean", "--older-than", "1s", "--max-size", "1KiB", "--keep", "1")
     said = "".join(cleaned.communicate())
     harm = [*bench.belongings.harm(), *[said] * bool(cleaned.returncode)]
-    print(f"After `clean --all`: {'; '.join(harm) or 'the files, images and volume of the user are whole'}")
+    print(f"After `clean`: {'; '.join(harm) or 'the files, images and volume of the user are whole'}")
     problems += harm
     return 1 if problems else 0
 

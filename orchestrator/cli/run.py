@@ -33,7 +33,7 @@ def _reference(_context: object, _option: object, image: str | None) -> str | No
 @click.option("--no-cache", is_flag=True, help="Run setup and the build anew, without ccache.")
 @click.option("--failed", is_flag=True, help="Only the entries that failed or did not finish in the last run.")
 @click.option("--repeat", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Run the tests N times.")
-@click.option("--changed-since", metavar="REF", help="Skip entries whose `paths` are untouched since this commit.")
+@click.option("--changed-since", metavar="REF", help="Skip entries whose inputs are known to be as in this commit.")
 @click.option("--ref", metavar="REF", help="Build this commit instead of the work tree.")
 @click.option("--against", metavar="REF_OR_RUN", help="Compare with a commit, which is built too, or a stored run.")
 @click.option(

@@ -54,7 +54,7 @@ def _collect(container: StepContainer, phases: Phases, patterns: Iterable[str], 
             store=blobs,
             run_folder=phases.run_folder,
             entry_folder=phases.entry_folder,
-            secrets=container.step.secrets,
+            new_finder=container.secret_finder,
         )
     if problems and not phases.failures:
         phases.fail(*map(Failure, problems))

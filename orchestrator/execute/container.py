@@ -13,12 +13,15 @@ from orchestrator.execute.states import State
 from orchestrator.plan import environment
 from orchestrator.plan.environment import OWN_PATH, PRELUDE_PATH, SCRIPT_PATH
 from orchestrator.plan.step import Script, Step
+from orchestrator.results.masking import SecretFinder
 from orchestrator.toolchains.workspace import Captured
 
 if TYPE_CHECKING:
     from orchestrator.execute.host import Host
 
 _SHM_BYTES, _SHM_BYTES_WITH_DEVICES = 256 << 20, 8 << 30
+_GRACE_SECONDS = 20
+"""What a test runner has, after a timeout, to write its report."""
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 _IS_FULL = f"cd {OWN_PATH} && [ -w . ] || exit; ! printf %65536s '' >.room; full=$?; rm -f .room; exit $full"
 _FIND_SHELL = "command -v bash || { command set -o pipefail 2>/dev/null && echo sh; }"
@@ -78,16 +81,21 @@ class StepContainer:
             extra=self._host.network.files if description.network else [],
         )
 
-    def run(self, script: Script, sink: Sink) -> Outcome:
+    def run(self, script: Script, sink: Sink, *, before: str = "") -> Outcome:
         """Run a script of the user's, stopping at its first failing command."""
         if not self._found_shell() and _PIPE.search(script.text):
             raise UnavailableError(
                 "the image has no bash, and its sh would overlook a failure inside a pipe; "
                 "install bash, or accept that with `shell: sh`"
             )
-        staging, command = self._staged(script.text, environment.strictly(self._prelude()), script.env)
+        staging, command = self._staged(script.text, environment.strictly(self._prelude()) + before, script.env)
         # With `exec`, no shell of ours is left for a script's `kill 0` to end.
-        return self.shell.run(f"{staging}exec {command}", sink, timeout_seconds=self.step.limits.timeouts[script.name])
+        return self.shell.run(
+            f"{staging}exec {command}",
+            sink,
+            timeout_seconds=self.step.limits.timeouts[script.name],
+            grace_seconds=_GRACE_SECONDS if script.phase == "test" else 0,
+        )
 
     def capture(self, script: str) -> Captured:
         """Run a probe of our own in the step's environment."""
@@ -115,6 +123,10 @@ class StepContainer:
         """After a failure. Raises EngineError if the container's disk is full, which few tools say in so many words."""
         if self.shell.capture(_IS_FULL)[0].ok:
             raise EngineError("the disk is full; free some space, for instance with `samebuild clean`")
+
+    def secret_finder(self) -> SecretFinder:
+        """For all that its entry has, since an earlier step may have left any of it in a file."""
+        return SecretFinder(self.step.secrets, urls=[*self._host.network.env.values(), *self.step.urls])
 
     def host_pid(self) -> int | None:
         return self.container.host_pid()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from orchestrator.execute.result import Setback, StepResult
 from orchestrator.execute.saving import Saver, series_of
 from orchestrator.execute.states import State
 from orchestrator.execute.testing import run_suites
+from orchestrator.execute.usage import Watch
 from orchestrator.folders import key_of, link_or_copy, write_atomically
 from orchestrator.plan import keys
 from orchestrator.plan.keys import Parts
@@ -101,9 +102,13 @@ class _Execution:
         return pending.future.result()
 
     def _test(self, engine: Engine, image: Image) -> None:
-        with self._launcher.container(engine, image.id, self._parent) as container:
+        with self._launcher.container(engine, image.id, self._parent) as container, ExitStack() as stack:
+            follows = self._step.follows_reads
+            watch = stack.enter_context(closing(Watch(container.container, container.files))) if follows else None
             for run in run_suites(container, self._phases):
                 self._result = replace(self._result, suites=(*self._result.suites, run))
+            if watch and (usage := watch.usage()):
+                self._result = replace(self._result, opened=tuple(map(self._step.sources.shown, usage.opened)))
 
     def _reuse_or_build(self, engine: Engine, image: Image) -> None:
         step, parts = self._step, self._parts(image)

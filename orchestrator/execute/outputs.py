@@ -8,16 +8,17 @@ a name may hold a secret and every user can read a command line.
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.artifacts.digest import Md5
+from orchestrator.artifacts.formats.reading import LimitError
 from orchestrator.engines.shell import Shell, Sink
 from orchestrator.folders import link_or_copy
 from orchestrator.matrix.entry import PREFIX_VARIABLE
 from orchestrator.plan.environment import OWN_PATH, PREFIX_PATH
-from orchestrator.results.masking import SecretFinder
+from orchestrator.results.masking import URL_CREDENTIALS, SecretFinder
 from orchestrator.results.record import Artifact
 from orchestrator.store.blobs import Blobs
 
@@ -92,6 +93,17 @@ def checked(name: str) -> str:
     return name
 
 
+def refuse_secrets(finder: SecretFinder, file: Path, *, shown: str) -> None:
+    """Raises OutputError if the finder has seen a secret, or sees one in the file or in what is packed in it."""
+    try:
+        finder.search(file)
+    except LimitError as error:
+        raise OutputError(f"{shown} was not kept, since it cannot be searched for secrets: it {error}") from None
+    if finder.found:
+        what = finder.found if finder.found == URL_CREDENTIALS else f"the secret {finder.found}"
+        raise OutputError(f"{shown} holds {what}, so it was not kept")
+
+
 def file_of(entry_folder: str, path: str) -> str:
     """Where a run keeps an artifact."""
     in_prefix = path.startswith(PREFIX_VARIABLE)
@@ -108,7 +120,7 @@ def collect_artifacts(
     store: Blobs,
     run_folder: Path,
     entry_folder: str,
-    secrets: Mapping[str, str],
+    new_finder: Callable[[], SecretFinder],
 ) -> tuple[list[Artifact], list[str]]:
     """Hash and keep what the patterns match. Returns that, and what is wrong, such as a pattern without a match."""
     artifacts: dict[str, Artifact] = {}
@@ -122,7 +134,7 @@ def collect_artifacts(
                 path = shown + checked(found.path.removeprefix(f"{root}/"))
                 if path not in artifacts:
                     file = file_of(entry_folder, path)
-                    artifacts[path] = _keep(shell, found, path, file, source_path, store, SecretFinder(secrets))
+                    artifacts[path] = _keep(shell, found, path, file, source_path, store, new_finder())
                     link_or_copy(store.path(artifacts[path].sha256), run_folder / file)
         except OutputError as error:
             problems.append(str(error))
@@ -144,7 +156,6 @@ def _keep(
             arrival.write(chunk)
 
         read(shell, found, sink, within=(source_path, OWN_PATH), max_bytes=MAX_ARTIFACT_BYTES)
-        if finder.found:
-            raise OutputError(f"{path} holds the secret {finder.found}, so it was not kept")
+        refuse_secrets(finder, arrival.so_far(), shown=path)
         sha256 = arrival.keep()
     return Artifact(path=path, size_bytes=md5.size_bytes, md5=md5.hexdigest(), sha256=sha256, file=file)

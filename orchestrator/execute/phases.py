@@ -1,5 +1,6 @@
 """Running a step's phases into their logs, and recording how each went."""
 
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,25 +56,31 @@ class Phases:
         self.done[-1] = as_failed(self.done[-1], self.run_folder)
         self.failures += failures
 
-    def run(self, container: StepContainer, script: Script, *, stem: str | None = None) -> Failure | None:
-        """Raises EngineError where the host is at fault."""
+    def run(
+        self, container: StepContainer, script: Script, *, stem: str | None = None, before: str = ""
+    ) -> Failure | None:
+        """`before` is shell text of ours for the script's own shell. Raises EngineError where the host is at fault."""
         log = f"{self.entry_folder}/{stem or script.name}.log"
         self.doing(script.name)
         with (
             self.timing(script.name, log=log, round_number=script.round),
             self._logging(self.run_folder / log, stop=container.shell.stop) as sink,
         ):
-            outcome = container.run(script, sink)
+            outcome = container.run(script, sink, before=before)
         self.done[-1] = replace(self.done[-1], exit_code=outcome.exit_code)
         too_long = (self.run_folder / log).stat().st_size > MAX_LOG_BYTES
         if outcome.ok and not too_long:
             return None
         self.fail()
         if too_long:
-            return Failure(f"{script.name} was stopped: its log passed the limit of {MAX_LOG_BYTES >> 30} GiB")
-        before, self._memory_kills = self._memory_kills, container.container.memory_kills()
-        what = explain(container, script, outcome, self.run_folder / log, out_of_memory=self._memory_kills > before)
-        return Failure(f"{script.name} {what}", log)
+            return Failure(
+                f"{script.name} was stopped: its log passed the limit of {MAX_LOG_BYTES >> 30} GiB", cut_short=True
+            )
+        earlier, self._memory_kills = self._memory_kills, container.container.memory_kills()
+        out_of_memory = self._memory_kills > earlier
+        what = explain(container, script, outcome, self.run_folder / log, out_of_memory=out_of_memory)
+        cut_short = outcome.timed_out or out_of_memory or outcome.exit_code - 128 in set(signal.Signals)
+        return Failure(f"{script.name} {what}", log, cut_short=cut_short)
 
     @contextmanager
     def _logging(self, path: Path, *, stop: Callable[[], None]) -> Iterator[Sink]:

@@ -21,6 +21,12 @@ class Failure:
     """Relative to the run's folder."""
     cases: list[Case] = field(default_factory=list)
     """The tests that failed, where they are the whole of it."""
+    is_whole_script: bool = False
+    """Whether its one case stands for a suite without reports."""
+    cut_short: bool = False
+    """Whether a signal or a limit ended the script."""
+    hides_tests: bool = False
+    """Whether tests may have gone unrun or unreported, so that nothing can excuse it."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,14 @@ class SuiteRun:
     phase: Phase
     failure: Failure | None
     """Of its script."""
-    reports: tuple[str, ...] = ()
-    """Its JUnit files, relative to the run's folder."""
+    reached_end: bool = True
+    """False if its script failed, was followed, and may have had more to run."""
+    files: tuple[str, ...] = ()
+    """What it left in `$MATRIX_RESULTS`, relative to the run's folder."""
     problems: tuple[str, ...] = ()
-    """What went wrong in fetching them."""
+    """What went wrong in fetching its reports."""
+    notes: tuple[str, ...] = ()
+    """On its other files that were not kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +87,7 @@ class StepResult:
     engine: str = ""
     image: Image | None = None
     opened: tuple[str, ...] | None = None
-    """The source files that a building step opened, as the user would write them; None if that is not known."""
+    """The source files that it opened, as the user would write them; None if that is not known."""
     state: State | None = None
     """What a building step left on the host that ran it. It is safe from eviction while this refers to it."""
 

@@ -4,36 +4,40 @@ from collections.abc import Iterator
 
 from orchestrator.execute import outputs
 from orchestrator.execute.container import StepContainer
+from orchestrator.execute.ending import FOLLOW_COMMANDS, reached_its_end
 from orchestrator.execute.phases import Phases
 from orchestrator.execute.result import SuiteRun
 from orchestrator.plan.environment import OWN_PATH, RESULTS_PATH
 from orchestrator.plan.step import Script
 from orchestrator.results.runs import entry_folder_name
 
+MAX_KEPT_FILES = 1000
+MAX_KEPT_BYTES = 256 << 20
+"""Of the files besides JUnit reports that one run of a suite leaves."""
+
 
 def run_suites(container: StepContainer, phases: Phases) -> Iterator[SuiteRun]:
-    shard = container.step.shard
-    for script in container.step.description.scripts:
-        problems, reports = [], []
-        # A report that a build or another suite left must never count for this one.
-        outcome, said = container.shell.capture(f"rm -rf {RESULTS_PATH} && mkdir {RESULTS_PATH}")
-        if not outcome.ok:
-            problems.append(f"$MATRIX_RESULTS could not be emptied: {said.decode(errors='replace')[:200]}")
-        stem = _stem(script, shard)
-        failure = phases.run(container, script, stem=stem)
-        try:
-            for report in _fetch_reports(container, phases, stem) if script.junit else ():
-                reports.append(report)
-        except outputs.OutputError as error:
-            problems.append(str(error))
+    step = container.step
+    for script in step.description.scripts:
+        stem = _stem(script, step.shard)
+        results = _Results(container, phases, f"{phases.entry_folder}/junit/{stem}")
+        results.empty()
+        failure = phases.run(container, script, stem=stem, before=FOLLOW_COMMANDS * step.follows_commands)
+        results.fetch(with_reports=script.junit)
         yield SuiteRun(
             suite=script.suite,
-            shard=shard,
+            shard=step.shard,
             phase=phases.done.pop(),
             failure=failure,
-            reports=tuple(reports),
-            problems=tuple(problems),
+            reached_end=not (failure and step.follows_commands) or reached_its_end(container, script.text),
+            files=tuple(results.files),
+            problems=tuple(results.problems),
+            notes=tuple(results.notes),
         )
+
+
+def may_be_report(name: str) -> bool:
+    return name.lower().endswith(".xml")
 
 
 def _stem(script: Script, shard: int | None) -> str:
@@ -42,18 +46,59 @@ def _stem(script: Script, shard: int | None) -> str:
     return name + f"@{shard}" * (shard is not None) + f".{script.round}" * (script.round > 1)
 
 
-def _fetch_reports(container: StepContainer, phases: Phases, stem: str) -> Iterator[str]:
-    from orchestrator.results.junit import MAX_FILE_BYTES
+class _Results:
+    """`$MATRIX_RESULTS`. A report that cannot be fetched fails the suite; any other file is then only left out."""
 
-    within = (OWN_PATH, container.step.description.pins.source_path)
-    for found in outputs.find(container.shell, RESULTS_PATH, "."):
-        if not found.path.lower().endswith(".xml"):
-            continue
-        name = phases.masker.text(found.path.removeprefix(f"{RESULTS_PATH}/"))
-        report = f"{phases.entry_folder}/junit/{stem}/{outputs.checked(name)}"
-        (path := phases.run_folder / report).parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            masked = phases.masker.stream(file.write)
-            outputs.read(container.shell, found, masked, within=within, max_bytes=MAX_FILE_BYTES)
-            masked(b"")
-        yield report
+    def __init__(self, container: StepContainer, phases: Phases, folder: str) -> None:
+        self._container, self._phases, self._folder = container, phases, folder
+        self.files: list[str] = []
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+
+    def empty(self) -> None:
+        """A report that a build or another suite left must never count for this one."""
+        outcome, said = self._container.shell.capture(f"rm -rf {RESULTS_PATH} && mkdir {RESULTS_PATH}")
+        if not outcome.ok:
+            self.problems.append(f"$MATRIX_RESULTS could not be emptied: {said.decode(errors='replace')[:200]}")
+
+    def fetch(self, *, with_reports: bool) -> None:
+        from orchestrator.results.junit import MAX_FILE_BYTES
+
+        others: list[outputs.Found] = []
+        left_out: list[str] = []
+        try:
+            for found in outputs.find(self._container.shell, RESULTS_PATH, "."):
+                if with_reports and may_be_report(found.path):
+                    self._fetch(found, MAX_FILE_BYTES)
+                else:
+                    others.append(found)
+        except outputs.OutputError as error:
+            (self.problems if with_reports else left_out).append(str(error))
+        room_bytes = MAX_KEPT_BYTES
+        for found in others[:MAX_KEPT_FILES]:
+            try:
+                room_bytes -= self._fetch(found, room_bytes, searched=True)
+            except outputs.OutputError as error:
+                left_out.append(str(error))
+        left_out += [f"the limit is {MAX_KEPT_FILES:,} files"] * (len(others) - MAX_KEPT_FILES)
+        if left_out:
+            self.notes.append(f"{len(left_out):,} of the files in $MATRIX_RESULTS could not be kept: {left_out[0]}")
+
+    def _fetch(self, found: outputs.Found, max_bytes: int, *, searched: bool = False) -> int:
+        """Returns its size. With `searched`, one that holds a secret where it cannot be masked is refused."""
+        container, masker = self._container, self._phases.masker
+        name = outputs.checked(masker.text(found.path.removeprefix(f"{RESULTS_PATH}/")))
+        within = (OWN_PATH, container.step.description.pins.source_path)
+        (path := self._phases.run_folder / self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with path.open("wb") as file:
+                masked = masker.stream(file.write)
+                outputs.read(container.shell, found, masked, within=within, max_bytes=max_bytes)
+                masked(b"")
+            if searched and masker:
+                outputs.refuse_secrets(container.secret_finder(), path, shown=name)
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        self.files.append(f"{self._folder}/{name}")
+        return path.stat().st_size

@@ -98,11 +98,14 @@ class StepInputs(Settings):
 
     setup: Words = Field(("**",), description="For `setup`.")
     build: Words = Field(("**",), description="For `build`, `install` and `load`.")
+    test: Words = Field(("**",), description="For the tests.")
 
 
 class KnownFailure(Settings):
     reason: Text = Field(min_length=1, description="Why it fails; shown in reports.")
-    log: Text | None = Field(None, min_length=1, description="A regular expression that the failed phase's log has.")
+    log: Text | None = Field(
+        None, min_length=1, description="A regular expression for each failed test's output, or a failed build's log."
+    )
     tests: Words = Field((), description="Globs for the names of the tests that may fail.")
 
     @field_validator("log")
@@ -210,6 +213,13 @@ Secrets = Annotated[
     dict[PhaseName, Many[Variable]],
     BeforeValidator(_every_phase, json_schema_input_type=Many[Variable] | dict[PhaseName, Many[Variable]]),
 ]
+GivenFiles = Annotated[
+    StepInputs,
+    BeforeValidator(
+        lambda value: dict.fromkeys(StepInputs.model_fields, value) if isinstance(value, str | list) else value,
+        json_schema_input_type=Words | StepInputs,
+    ),
+]
 NetworkPhases = Annotated[
     tuple[PhaseName, ...], BeforeValidator(_network_phases, json_schema_input_type=bool | list[PhaseName])
 ]
@@ -246,8 +256,8 @@ class Entry(Settings):
     compilers: Requirements = Field((), description="Programs that must exist. They are fingerprinted.")
     sources: Sources = Field({}, description="Extra sources, each copied to `$MATRIX_SOURCES/NAME`.")
 
-    inputs: StepInputs = Field(
-        StepInputs.model_construct(), description="The source files that `setup` and the build are given."
+    inputs: GivenFiles = Field(
+        StepInputs.model_construct(), description="The source files that it is given: globs, or globs by step."
     )
     setup_max_age: Seconds = Field(20 * 3600, description="How long a `setup` is reused. Default: 20h.")
     reuse: bool = Field(False, description="On `image: host`, reuse builds although the host's files are not keyed.")
@@ -255,7 +265,9 @@ class Entry(Settings):
     optional: bool = Field(False, description="Skip it where the engine, image, compiler or device is missing.")
     known_failure: KnownFailure | None = Field(None, description="A failure that does not fail the run.")
     tags: Words = Field((), description="Extra selectors.")
-    paths: Words = Field((), description="Globs for the source files that affect it, for `--changed-since`.")
+    paths: Words = Field(
+        (), description="Globs for files that always affect it. `--changed-since` may skip it for changes to others."
+    )
 
     env: dict[Variable, Text] = Field(
         {}, description="Variables for every phase. In a value, only `$MATRIX_...` and its own name are expanded."
@@ -288,6 +300,9 @@ class Entry(Settings):
 
     def devices_for(self, phase: str) -> int:
         return self.gpu.count if self.gpu and phase in self.gpu.phases else 0
+
+    def devices_for_suite(self, name: str) -> int:
+        return self.devices_for("test") if (count := self.test[name].gpu) is None else count
 
     @property
     def secret_names(self) -> list[str]:

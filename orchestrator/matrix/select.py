@@ -48,18 +48,3 @@ def path_pattern(globs: Iterable[str]) -> re.Pattern[str]:
     parts = (re.split(r"(\*\*/|\*\*|\*|\?)", glob.removeprefix("./").strip("/")) for glob in globs)
     options = ("".join(meanings.get(part) or re.escape(part) for part in glob) for glob in parts)
     return re.compile(f"({'|'.join(options)})(/.*)?", re.DOTALL)
-
-
-def affected(entries: Sequence[Entry], changed: Iterable[str]) -> set[str]:
-    """The names of the entries that changed files may affect.
-
-    An entry without `paths` is affected by every change, and a file that no entry claims affects them all.
-    """
-    claims = {entry.paths: path_pattern(entry.paths) for entry in entries if entry.paths}
-    touched: set[tuple[str, ...]] = set()
-    for file in changed:
-        owners = {paths for paths, pattern in claims.items() if pattern.fullmatch(file)}
-        if not owners:
-            return {entry.name for entry in entries}
-        touched |= owners | {()}
-    return {entry.name for entry in entries if entry.paths in touched}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orchestrator.devices.vendor import Vendor
 from orchestrator.engines.seam import HOST_IMAGE
 from orchestrator.matrix.entry import Entry, Gpu, Suite, Volume
-from orchestrator.plan.given import EVERYTHING, GivenSources
+from orchestrator.plan.given import GivenSources
 from orchestrator.plan.keys import KEYED_SETTINGS, LEASING_SETTINGS
 from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.plan.step import SOURCE_STEP, Description, Limits, Reuse, Script, Step
@@ -139,7 +139,7 @@ def _step(resolved: ResolvedEntry, name: str, scripts: Sequence[Script], access:
         variables={ENTRY_VARIABLE: entry.name} if is_test or _may_read_name(resolved, scripts) else {},
         **access._asdict(),
     )
-    globs = EVERYTHING if is_test else entry.inputs.setup if name == "setup" else entry.inputs.build
+    globs = entry.inputs.test if is_test else entry.inputs.setup if name == "setup" else entry.inputs.build
     obstacle, advice = _obstacle(resolved, name, access)
     return Step(
         description=description,
@@ -163,7 +163,9 @@ def _step(resolved: ResolvedEntry, name: str, scripts: Sequence[Script], access:
         gpu=entry.gpu or Gpu.model_validate({}),
         volumes=resolved.volumes,
         secrets=resolved.secrets,
-        urls=credential_texts(resolved),
+        urls=credential_texts(entry),
+        follows_reads=bool(entry.paths),
+        follows_commands=bool(entry.known_failure),
         optional=entry.optional and not options.strict,
     )
 
@@ -202,10 +204,9 @@ def _obstacle(resolved: ResolvedEntry, name: str, access: _Access) -> tuple[str 
     return None, None
 
 
-def credential_texts(resolved: ResolvedEntry) -> tuple[str, ...]:
+def credential_texts(entry: Entry) -> tuple[str, ...]:
     """Those of the entry's texts that may hold a URL with credentials."""
-    entry = resolved.entry
     texts = [entry.activate, *entry.scripts.values(), *entry.env.values()]
     texts += [text for suite in entry.test.values() for text in (suite.run, *suite.env.values())]
-    texts += [] if isinstance(resolved.image, str) else resolved.image.args.values()
+    texts += [] if isinstance(entry.image, str) else entry.image.args.values()
     return tuple(text for text in texts if "@" in text)

@@ -103,6 +103,10 @@ class Step:
     """Its entry's texts that hold a URL with credentials, to be masked."""
     salvage: tuple[str, ...] = ()
     """The artifacts to keep, as far as they exist, if it fails."""
+    follows_reads: bool = False
+    """Whether it records, as a building step always does, which source files its tests open."""
+    follows_commands: bool = False
+    """Whether it finds out if a suite's script that failed had reached its end."""
     optional: bool = False
     """Whether its entry is skipped where something is missing."""
 

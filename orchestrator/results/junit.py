@@ -22,6 +22,7 @@ KEPT_MESSAGE_CHARACTERS = 1_000
 
 _RESULTS = frozenset({"error", "failure", "skipped"})
 _SUITES = frozenset({"testsuite", "testsuites"})
+_PYTEST = frozenset({"pytest", "pytest tests"})
 _MISHAPS = frozenset({"error", "failure", "flakyerror", "flakyfailure", "rerunerror", "rerunfailure"})
 """What runners count in a header's `errors` and `failures`."""
 _ERRORS = etree.ErrorTypes
@@ -40,6 +41,7 @@ class JUnitReport:
     cases: list[Case] = field(default_factory=list)
     contradiction: str | None = None
     """How a header claims failures that no case shows."""
+    from_pytest: bool = False
     interrupted: bool = False
     """Whether it shows that its runner was stopped in the middle of a test."""
 
@@ -135,7 +137,7 @@ class _Reader:
         if (parent := element.getparent()) is not self._parent:
             # `junit_suite_name` renames pytest's suite, but not the root above it.
             names = {suite.get("name") for suite in element.iterancestors()}
-            self._parent, self._pytest_positions = parent, {} if names & {"pytest", "pytest tests"} else None
+            self._parent, self._pytest_positions = parent, {} if names & _PYTEST else None
         name, class_name = element.get("name"), element.get("classname")
         outcome, message, output = _PASSED
         has_verdict = element.get("status") or element.get("result")
@@ -161,6 +163,7 @@ class _Reader:
 
     def _end_suite(self, suite: Element) -> None:
         shown = self._mishaps.pop(suite, 0)
+        self.report.from_pytest |= suite.get("name") in _PYTEST
         for child in suite.iterchildren("{*}error", "{*}failure"):
             name = f"{suite.get('name', '')} (outside any test)".strip()
             message, text = child.get("message"), child.text

@@ -37,6 +37,7 @@ _ERROR_WORDS = (
     b"mE ",
 )
 ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|.)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WARNING = re.compile(r"^(?!.*error).*warning(?: #?[\w-]+)?(?:\x1b\[[0-9;]*[mK])*:.*", re.IGNORECASE | re.MULTILINE)
 _NO_NETWORK = (
     b"Temporary failure in name resolution",
     b"Temporary failure resolving",
@@ -149,9 +150,15 @@ def _last_lines(log: Path) -> list[str]:
     return list(map(plain, tail.rsplit(b"\n", _LINES_AFTER)[-_LINES_AFTER:])) if tail else []
 
 
+def last_text(log: Path) -> str:
+    """The end of the log, without colours."""
+    return ESCAPE.sub("", _tail(log).decode(errors="replace"))
+
+
 def has_match(log: Path, pattern: str) -> bool:
+    """Outside the lines that are warnings, which fail nothing."""
     compiled = re.compile(pattern, re.MULTILINE)
-    return any(compiled.search(block.decode(errors="replace")) for block in _blocks(log))
+    return any(compiled.search(_WARNING.sub("", block.decode(errors="replace"))) for block in _blocks(log))
 
 
 def _ends_with_any(log: Path, phrases: tuple[bytes, ...]) -> bool:

@@ -24,7 +24,7 @@ _CREDENTIALS = re.compile(r"(?<=://)([^\s/]+)@")
 _BARE_PROXY = re.compile(r"[^\s/@]+:[^\s/]+@[\w.-]+(:\d+)?/?")
 _WRAP = rb"\s{0,2}"
 """`base64` and its kin break their output into lines."""
-_NAMES = frozenset({"name", "folder", "log", "file", "md5", "sha256", "digest"})
+_NAMES = frozenset({"name", "entry", "baseline_run", "folder", "log", "file", "md5", "sha256", "digest"})
 """Fields that lead to an entry or a file, and must stay as they are."""
 _Value = TypeVar("_Value")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.artifacts.verdicts import CheckResult
 from orchestrator.execute.result import Failure, Setback, StepResult
 from orchestrator.folders import write_atomically
 from orchestrator.plan.planning import credential_texts
@@ -13,6 +14,8 @@ from orchestrator.results.changes import OPENED_FILE
 from orchestrator.results.masking import Masker, without_credentials
 from orchestrator.results.record import EntryResult, Evidence, Inputs
 from orchestrator.run import suites, verdict
+from orchestrator.run.back_ends import wrong_back_end
+from orchestrator.run.reads import note_reads
 
 _EVIDENCE = {"build": Evidence.BUILT, "install": Evidence.INSTALLED, "load": Evidence.LOADED}
 
@@ -20,7 +23,7 @@ _EVIDENCE = {"build": Evidence.BUILT, "install": Evidence.INSTALLED, "load": Evi
 def derive(resolved: ResolvedEntry, steps: Sequence[StepResult], run_folder: Path) -> EntryResult:
     """Judges the reports and checks the artifacts that the steps left in `run_folder`. Never raises."""
     entry = resolved.entry
-    masker = Masker(resolved.secrets.values(), urls=credential_texts(resolved))
+    masker = Masker(resolved.secrets.values(), urls=credential_texts(entry))
     result = _gathered(resolved, steps)
     setback = next((step.setback for step in steps if step.setback), None)
     untested = "no tests were asked for" if resolved.options.build_only and entry.test else None
@@ -36,6 +39,8 @@ def derive(resolved: ResolvedEntry, steps: Sequence[StepResult], run_folder: Pat
         _note_opened(steps, run_folder / result.folder)
         if not setback:
             verdict.conclude(result, entry, failures, run_folder, untested=untested)
+        if not (setback or failures or untested):
+            note_reads(resolved, steps, run_folder)
     except Exception as error:
         setback = Setback.of(error, skippable=False)
     if setback:
@@ -83,14 +88,18 @@ def _inputs(resolved: ResolvedEntry, first: StepResult) -> Inputs:
 
 
 def _check_artifacts(resolved: ResolvedEntry, result: EntryResult, run_folder: Path) -> list[Failure]:
-    if not resolved.entry.checks:
-        return []
-    from orchestrator.artifacts.checks import run_checks
+    entry, failures = resolved.entry, []
+    if entry.checks:
+        from orchestrator.artifacts.checks import run_checks
 
-    files = {artifact.path: run_folder / artifact.file for artifact in result.artifacts}
-    result.checks = run_checks(resolved.entry.checks, files)
-    failed = (check for check in result.checks if not check.passed)
-    return [Failure(f"check {check.name} failed on {check.artifact}: {check.found}") for check in failed]
+        files = {artifact.path: run_folder / artifact.file for artifact in result.artifacts}
+        result.checks = run_checks(entry.checks, files)
+        failed = (check for check in result.checks if not check.passed)
+        failures = [Failure(f"check {check.name} failed on {check.artifact}: {check.found}") for check in failed]
+    if why := wrong_back_end(entry, resolved.vendor, result, run_folder):
+        result.checks.append(CheckResult(name="device_code", artifact="the build", passed=False, found=why))
+        failures.append(Failure(why))
+    return failures
 
 
 def _note_opened(steps: Sequence[StepResult], entry_folder: Path) -> None:

@@ -1,19 +1,34 @@
 """Judging an entry's suites from their exit codes and JUnit files, over their shards and the rounds of `--repeat`."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import UnreadableReportError
 from orchestrator.execute.phases import as_failed
 from orchestrator.execute.result import Failure, SuiteRun
+from orchestrator.execute.testing import may_be_report
 from orchestrator.matrix.entry import Entry
 from orchestrator.results.cases import BROKEN, SEVERITY, Case, Outcome, count, save_cases
+from orchestrator.results.logs import last_text
 from orchestrator.results.masking import Masker
 from orchestrator.results.record import EntryResult, Phase, Repetition, Suite
 
+if TYPE_CHECKING:
+    from orchestrator.results.junit import JUnitReport
+
 _WHOLE_SCRIPT = "(the script as a whole)"
+_STOPPED_EARLY = (
+    "the script may have stopped before its end, so `known_failure` does not apply; make the command that fails the"
+    " script's last, or give it a suite of its own"
+)
+_FIRST_SHELL_CODE = 126
+"""From here on an exit code is the shell's, and no runner's way to say that tests failed."""
+_PYTEST_ABORTED, _PYTEST_FOUND_NONE = (3, 4), 5
+_PYTEST_STOPPING = re.compile(r"^!+ (stopping after|[\w.]*Interrupt|_pytest\.outcomes\.Exit)", re.M)
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,8 @@ class _Judged:
     phase: Phase
     cases: list[Case]
     failures: list[Failure]
+    kept: Sequence[str]
+    """Its files that are no reports."""
 
 
 def judge(
@@ -40,18 +57,41 @@ def judge(
         ]
         cases = _worst([[case for shard in shards for case in shard.cases] for shards in by_round])
         failures = [failure for each in judged for failure in each.failures]
-        reason = failures[0].reason if failures else None
-        result.suites.append(Suite(name=name, ok=not failures, tests=count(cases), reason=reason))
-        result.phases += [each.phase for each in judged]
+        phases = [each.phase for each in judged]
+        if not any(failure.hides_tests for failure in failures) and (lack := _too_few(entry, name, by_round)):
+            failures.append(Failure(f"{phases[0].name}: {lack}", phases[0].log, hides_tests=True))
+            phases = [as_failed(phase, run_folder) for phase in phases]
+        suite = Suite(
+            name=name,
+            ok=not failures,
+            tests=count(cases),
+            reason=failures[0].reason if failures else None,
+            problem=next((failure.reason for failure in failures if failure.hides_tests), None),
+            files=[file for each in judged for file in each.kept],
+        )
+        result.suites.append(suite)
+        result.phases += phases
         if rounds > 1:
             result.repetitions += _repetitions(name, by_round)
         all_failures += failures
         everything += cases
     result.phases.sort(key=lambda phase: phase.started_at if phase.name.startswith("test") else 0)
+    result.notes += dict.fromkeys(f"{run.phase.name}: {note}" for run in runs for note in run.notes)
     result.tests = count(everything)
     if everything:
         save_cases(run_folder / result.folder, everything)
     return all_failures
+
+
+def _too_few(entry: Entry, name: str, by_round: list[list[_Judged]]) -> str | None:
+    """Of the suite as a whole: one shard may well be empty."""
+    for shards in by_round:
+        tests, wanted = count(case for shard in shards for case in shard.cases), entry.test[name].min_passed
+        if not tests.total:
+            return "no test ran: its report is empty"
+        if tests.passed < wanted:
+            return f"{tests.passed:,} passed, and `min_passed` is {wanted:,}"
+    return None
 
 
 def _by_exit_code(run: SuiteRun) -> _Judged:
@@ -59,47 +99,79 @@ def _by_exit_code(run: SuiteRun) -> _Judged:
     outcome, message = (Outcome.FAILED, failure.reason) if failure else (Outcome.PASSED, "")
     name = (run.suite or "test") + f" (shard {run.shard})" * (run.shard is not None)
     case = Case("", name, outcome, phase.seconds, message, "\n".join(phase.first_errors))
-    return _Judged(phase, [case], [replace(failure, cases=[case])] if failure else [])
+    failures = [replace(failure, cases=[case], is_whole_script=True, hides_tests=failure.cut_short)] if failure else []
+    if failure and not failure.cut_short and not run.reached_end:
+        failures.append(Failure(f"{phase.name}: {_STOPPED_EARLY}", phase.log, hides_tests=True))
+    return _Judged(phase, [case], failures, run.files)
 
 
 def _judge(run: SuiteRun, run_folder: Path, masker: Masker) -> _Judged:
     """A pass needs exit 0 and clean reports. Where the two disagree, the failure says so."""
     phase, failure = run.phase, run.failure
-    cases, problems = _read_reports(run, run_folder, masker)
-    failures = [Failure(f"{phase.name}: {problem}", phase.log) for problem in (*run.problems, *problems)]
-    if broken := [case for case in cases if case.outcome in BROKEN]:
+    reports, problems, kept = _read_reports(run, run_folder, masker)
+    cases = [case for report in reports for case in report.cases]
+    broken = [case for case in cases if case.outcome in BROKEN]
+    from_pytest = any(report.from_pytest for report in reports)
+    if from_pytest and run.shard is not None and not cases and phase.exit_code == _PYTEST_FOUND_NONE:
+        phase, failure = replace(phase, ok=True, first_errors=[], first_error_line=None), None
+
+    failures = []
+    if failure and (failure.cut_short or not broken or (phase.exit_code or 0) >= _FIRST_SHELL_CODE):
+        although = ", although its report shows no failure" * bool(cases and not broken and not failure.cut_short)
+        failures.append(replace(failure, reason=failure.reason + although, hides_tests=True))
+    elif any(report.interrupted for report in reports) or (broken and from_pytest and _gave_up(phase, run_folder)):
+        problems.append("pytest stopped before it had run all its tests")
+    elif not run.reached_end:
+        problems.append(_STOPPED_EARLY)
+    if broken:
         names = ", ".join(case.name for case in broken[:3]) + ", ..." * (len(broken) > 3)
         although = "" if failure else ", although the script exited 0"
-        reason = f"{phase.name}: {len(broken)} of {len(cases)} failed ({names}){although}"
-        failures.append(Failure(reason, phase.log, broken))
-    if failure and not (broken and 0 < (phase.exit_code or 0) < 126):
-        although = ", although its report shows no failure" * bool(cases and not broken)
-        failures.insert(0, replace(failure, reason=failure.reason + although))
-    if not failures and not run.reports:
-        advice = "write some there, or set `junit: false`"
-        failures.append(Failure(f"{phase.name} wrote no JUnit XML into $MATRIX_RESULTS; {advice}", phase.log))
-    return _Judged(as_failed(phase, run_folder) if failures and not failure else phase, cases, failures)
+        failures.append(
+            Failure(f"{phase.name}: {len(broken)} of {len(cases)} failed ({names}){although}", phase.log, broken)
+        )
+    failures += [Failure(f"{phase.name}: {text}", phase.log, hides_tests=True) for text in (*run.problems, *problems)]
+    if not failures and not reports:
+        reason = f"{phase.name} wrote no JUnit XML into $MATRIX_RESULTS; write some there, or set `junit: false`"
+        failures.append(Failure(reason, phase.log, hides_tests=True))
+    return _Judged(as_failed(phase, run_folder) if failures and not failure else phase, cases, failures, kept)
 
 
-def _read_reports(run: SuiteRun, run_folder: Path, masker: Masker) -> tuple[list[Case], list[str]]:
-    """Its tests, and why a report could not be read."""
-    from orchestrator.results.junit import read_junit
+def _gave_up(phase: Phase, run_folder: Path) -> bool:
+    """For a pytest whose tests failed. After `-x`, neither its report nor its exit code tells that some never ran."""
+    return phase.exit_code in _PYTEST_ABORTED or bool(
+        _PYTEST_STOPPING.search(last_text(run_folder / (phase.log or "")))
+    )
 
-    cases, problems = [], []
-    for path in (run_folder / report for report in run.reports):
+
+def _read_reports(run: SuiteRun, run_folder: Path, masker: Masker) -> tuple[list["JUnitReport"], list[str], list[str]]:
+    """Its reports, what is wrong with any, and its other files."""
+    from orchestrator.results.junit import read_report
+
+    reports, problems, kept = [], [], []
+    for file in run.files:
+        path = run_folder / file
         try:
-            found = read_junit(path, suite=run.suite)
+            report = read_report(path, suite=run.suite) if may_be_report(file) else None
         except UnreadableReportError as error:
             problems.append(str(error).replace(f"{path.parent}/", ""))
             continue
+        if not report:
+            kept.append(file)
+            continue
+        if report.contradiction:
+            problems.append(f"{path.name} contradicts itself: {report.contradiction}")
         if masker:
-            texts = ("name", "message", "output")
-            masked = [case._replace(**{key: masker.text(getattr(case, key)) for key in texts}) for case in found]  # type: ignore[arg-type]
-            if masked != found:  # the file spells a secret in a way that only an XML parser sees
+            masked = [
+                case._replace(
+                    name=masker.text(case.name), message=masker.text(case.message), output=masker.text(case.output)
+                )
+                for case in report.cases
+            ]
+            if masked != report.cases:  # the file spells a secret in a way that only an XML parser sees
                 path.unlink()
-            found = masked
-        cases += found
-    return cases, problems
+            report.cases = masked
+        reports.append(report)
+    return reports, problems, kept
 
 
 def _worst(rounds: list[list[Case]]) -> list[Case]:

@@ -1,34 +1,13 @@
 """An entry's status, from what happened in it."""
 
-import re
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from orchestrator.execute.result import Failure
-from orchestrator.matrix.entry import Entry, KnownFailure
-from orchestrator.results import logs
+from orchestrator.matrix.entry import Entry
 from orchestrator.results.record import EntryResult, Evidence, Status
+from orchestrator.run.known_failures import describes
 
 _SHOWN_REASONS = 3
-
-
-def _is_known(failure: Failure, known: KnownFailure, run_folder: Path) -> bool:
-    """Each failed test must be accounted for, so that a new one is not hidden by an old one in the same log."""
-    if failure.cases and known.tests:
-        names = [(case.name, case.label, re.split(r"::|\.", case.name)[-1]) for case in failure.cases]
-        if not all(any(n == glob or fnmatchcase(n, glob) for n in each for glob in known.tests) for each in names):
-            return False
-        if not known.log:
-            return True
-    if not known.log:
-        return False
-    if len(failure.cases) > 1 and not known.tests:
-        return all(re.search(known.log, f"{case.name}\n{case.message}\n{case.output}", re.M) for case in failure.cases)
-    told = [failure.reason, *(f"{case.message}\n{case.output}" for case in failure.cases)]
-    return bool(
-        re.search(known.log, "\n".join(told), re.M)
-        or (failure.log and logs.has_match(run_folder / failure.log, known.log))
-    )
 
 
 def _reasons(failures: list[Failure]) -> str:
@@ -43,22 +22,35 @@ def conclude(
 ) -> None:
     """`untested` is why the tests did not run, where the entry has some."""
     known = entry.known_failure
-    if unknown := [failure for failure in failures if not (known and _is_known(failure, known, run_folder))]:
+    unknown = [failure for failure in failures if not (known and describes(known, failure, run_folder))]
+    # Whoever leases a card wants tests on it, so another suite's passes make up for none that were skipped there.
+    skipped = [
+        suite for suite in result.suites if suite.ok and not suite.tests.passed and not entry.test[suite.name].may_skip
+    ]
+    wanted = [suite for suite in skipped if entry.devices_for_suite(suite.name) or not result.tests.passed]
+    result.incomplete |= bool(wanted and not unknown)
+    if unknown:
         result.status, result.reason = Status.FAILED, _reasons(unknown)
     elif failures and known:
         result.status, result.reason = Status.KNOWN_FAILURE, f"{known.reason} ({_reasons(failures)})"
     elif not entry.test or untested:
         result.status, result.reason = Status.BUILT, untested or "it has no tests"
     elif not result.tests.passed:
-        result.status, result.incomplete = Status.BUILT, True
-        result.reason = f"all {result.tests.skipped} tests were skipped" if result.tests.skipped else "no test ran"
+        result.status, result.reason = Status.BUILT, f"all {result.tests.skipped} tests were skipped"
+    elif wanted:
+        result.status = Status.BUILT
+        result.reason = (
+            f"all {wanted[0].tests.skipped} tests of the suite {wanted[0].name} were skipped, although it had a device;"
+            " if that is in order, give it `may_skip: true`"
+        )
     else:
         result.status, result.reason = Status.PASSED, None
-        on_device = any(step.lease for step in result.steps if step.name.startswith("test"))
+        on_device = any(suite.tests.passed and entry.devices_for_suite(suite.name) for suite in result.suites)
         result.evidence = Evidence.TESTED_ON_DEVICE if on_device else Evidence.TESTED_ON_CPU
-        result.notes += [f"no test of the suite {each.name} passed" for each in result.suites if not each.tests.passed]
-        if entry.vendor != "cpu" and not on_device:
+        if entry.vendor != "cpu" and not any(map(entry.devices_for_suite, entry.test)):
             result.notes.append("tested without a device, since the entry has no `gpu`")
+    if result.status is not Status.BUILT:
+        result.notes += [f"no test of the suite {suite.name} passed" for suite in skipped]
     if known and not failures and (result.status is Status.PASSED or not entry.test):
         result.unexpected_pass = True
         result.notes.append(f"unexpected pass: remove `known_failure` ({known.reason}) if it is fixed")

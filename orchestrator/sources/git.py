@@ -72,18 +72,19 @@ def revision(folder: Path, ref: str) -> Revision:
     return Revision(top, commit, ref)
 
 
-def changed_since(since: Revision, until: str | None = None) -> list[Path]:
-    """The files that differ from where the work tree, or the commit `until`, branched off `since`."""
-    top = since.top
+def branch_point(other: Revision, until: str | None = None) -> Revision:
+    """Where the work tree, or the commit `until`, branched off `other`."""
     try:
-        base = line(top, "merge-base", since.commit, until or "HEAD")
+        return Revision(other.top, line(other.top, "merge-base", other.commit, until or "HEAD"))
     except UsageError:  # a shallow clone may lack it
-        base = since.commit
+        return other
+
+
+def changed_since(base: Revision, until: str | None = None) -> list[str]:
+    """The files that the work tree, or the commit `until`, does not have as `base` has them."""
     diff = ("diff", "-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=none")
-    names = paths(top, *diff, base, *([until] if until else []), "--")
-    if not until:
-        names += paths(top, *UNTRACKED)
-    return [top / name for name in names]
+    names = paths(base.top, *diff, base.commit, *([until] if until else []), "--")
+    return names if until else names + paths(base.top, *UNTRACKED)
 
 
 def export(revision: Revision, target: Path) -> None:

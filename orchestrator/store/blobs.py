@@ -23,6 +23,11 @@ class Arrival:
         self._digest.update(chunk)
         self._file.write(chunk)
 
+    def so_far(self) -> Path:
+        """For a look at what was written, before it is kept."""
+        self._file.flush()
+        return self._path
+
     def keep(self, *, only: str | None = None) -> str:
         """Returns its sha256. If that is not the one in `only`, the file is dropped."""
         size_bytes, sha256 = self._file.tell(), self._digest.hexdigest()

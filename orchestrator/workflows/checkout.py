@@ -111,8 +111,8 @@ class Checkout:
             raise UnavailableError(f"the extra source {name} is not at {folder}")
         return self._snapshot(folder, git_metadata=with_git, submodules=source.submodules)
 
-    def resolve(self, entry: Entry, options: Options) -> ResolvedEntry:
-        """Raises UnavailableError if an extra source cannot be had."""
+    def resolve(self, entry: Entry, options: Options, *, fetch: bool = True) -> ResolvedEntry:
+        """Without `fetch`, `git` sources and volumes are left out. Raises UnavailableError for a missing source."""
         matrix = self.matrix
         if self._own_matrix and (then := self.as_it_was(entry)):
             matrix, entry = self._own_matrix, then
@@ -123,7 +123,10 @@ class Checkout:
             vendor=matrix.vendors[entry.vendor],
             image=self.image(entry),
             source=self.source,
-            extra_sources={name: self._extra(name, source) for name, source in entry.sources.items()},
+            extra_sources={
+                name: self._extra(name, source) for name, source in entry.sources.items() if fetch or source.path
+            },
+            volumes=self.volumes(entry) if fetch else {},
             secrets={name: os.environ[name] for name in entry.secret_names if name in os.environ},
             matrix_file=self.matrix.file,
             options=options,

@@ -14,13 +14,16 @@ from pathlib import Path
 
 from orchestrator import __version__
 from orchestrator.errors import CancelledError, UnavailableError
+from orchestrator.execute.network import network_settings
 from orchestrator.execute.observer import Observer
 from orchestrator.execute.result import Setback
 from orchestrator.folders import in_use, write_atomically
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.select import own_selectors
 from orchestrator.plan.options import Options
+from orchestrator.plan.planning import credential_texts
 from orchestrator.plan.resolved import ResolvedEntry, blank_result
+from orchestrator.results.masking import Masker
 from orchestrator.results.record import EntryResult, Run, Status
 from orchestrator.results.runs import HISTORY_PURPOSES, StoredRun, new_run_folder, point_latest, save_run
 from orchestrator.run.schedule import Placement, ThisHost
@@ -46,12 +49,12 @@ def recording(checkout: Checkout, session: Session, *, purpose: str = "run") -> 
     """A new run for `execute` to fill. On leaving, it is marked finished and its reports are written."""
     start, started_at = time.monotonic(), time.time()
     source = checkout.source.record
-    folder = new_run_folder(checkout.reports)
+    folder, masker = new_run_folder(checkout.reports), _masker(checkout, session)
     run = Run(
         id=folder.name,
         version=__version__,
         purpose=purpose,
-        command=session.command,
+        command=masker.text(session.command),
         matrix=str(checkout.matrix.file),
         host=os.uname().nodename,
         started_at=started_at,
@@ -61,8 +64,17 @@ def recording(checkout: Checkout, session: Session, *, purpose: str = "run") -> 
         with _reserving_room(folder):
             yield StoredRun(folder, run)
         run.seconds = round(time.monotonic() - start, 3)
+        run.changes = masker.record(run.changes) if masker else run.changes
         run.interrupted = session.cancel.is_set()
         publish(StoredRun(folder, run))
+
+
+def _masker(checkout: Checkout, session: Session) -> Masker:
+    """For what a run holds beside its entries' results. A comparison quotes files, and those of an earlier run too."""
+    entries = checkout.matrix.entries
+    secrets = {os.environ[name] for entry in entries for name in entry.secret_names if name in os.environ}
+    urls = {text for entry in entries for text in credential_texts(entry)}
+    return Masker(secrets, urls=[*urls, *network_settings().env.values(), session.command])
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`samebuild run`: choose entries, run them, and set the run beside an earlier one."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -8,7 +7,6 @@ from pathlib import Path
 
 from orchestrator.artifacts.verdicts import Requirement, Verdict
 from orchestrator.errors import CancelledError, ExitCode, UsageError
-from orchestrator.matrix import select
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
 from orchestrator.plan.options import Options
@@ -17,6 +15,7 @@ from orchestrator.results.record import EntryChange, Status
 from orchestrator.results.runs import LATEST, StoredRun, find_run
 from orchestrator.run.schedule import ThisHost
 from orchestrator.sources import git
+from orchestrator.workflows.affected import affected_entries
 from orchestrator.workflows.checkout import Checkout, open_checkout
 from orchestrator.workflows.judging import short_of
 from orchestrator.workflows.recording import Session, execute, recording
@@ -38,7 +37,7 @@ def run_matrix(
 ) -> StoredRun:
     """Run the selected entries and store the run. The keywords are the flags of `samebuild run`.
 
-    `announce` is told which side is being built, where `against` makes two.
+    `announce` is told why an entry is affected, and which side is being built where `against` makes two.
     A failed build or an interrupt is in the result; see `run.exit_code`. Raises UsageError before anything starts.
     """
     reports = (reports or matrix.folder / "reports").absolute()
@@ -51,6 +50,8 @@ def run_matrix(
     with open_checkout(matrix, reports, ref) as checkout:
         affected = affected_entries(checkout, changed_since) if changed_since else None
         wanted = [entry for entry in entries if affected is None or entry.name in affected]
+        for entry in wanted if affected else ():
+            announce(f"{entry.name} is affected: {(affected or {})[entry.name]}")
         _ = checkout.source  # frozen now, not after the baseline has been built
         with (
             _comparer(checkout, against, wanted, options, session, announce) as compare,
@@ -77,32 +78,6 @@ def _failed_last_time(matrix: Matrix, selectors: Sequence[str], reports: Path) -
     if entries := [entry for entry in matrix.select(selectors or ["all"]) if entry.name in names]:
         return entries
     raise UsageError(f"--failed selects nothing: none of these entries failed in the last run, {last.id}")
-
-
-def affected_entries(checkout: Checkout, since: str) -> set[str]:
-    """The names of the entries that the changes since a commit may affect."""
-    matrix = checkout.matrix
-    until = checkout.revision.commit if checkout.revision else None
-    changed = git.changed_since(git.revision(matrix.source, since), until)
-    ours = (
-        checkout.reports.resolve(),
-        matrix.folder / "reports",
-        matrix.folder / ".nox",
-        matrix.folder / "__pycache__",
-    )
-    changed = [path for path in changed if not any(map(path.is_relative_to, ours))]
-    shared = {matrix.file.resolve()}
-    for recipe in map(Checkout(matrix, checkout.reports).image, matrix.entries):
-        if not isinstance(recipe, str):
-            # A context that holds the whole source would leave nothing unaffected.
-            shared |= (
-                {recipe.dockerfile}
-                if matrix.source.is_relative_to(recipe.context)
-                else {recipe.dockerfile, recipe.context}
-            )
-    if any(path.is_relative_to(each) for path in changed for each in shared):
-        return {entry.name for entry in matrix.entries}
-    return select.affected(matrix.entries, (os.path.relpath(path, matrix.source) for path in changed))
 
 
 def _with_suites(entries: list[Entry], suites: Sequence[str]) -> list[Entry]:

@@ -18,8 +18,8 @@ TWO_VENDORS = {
     "defaults": DEFAULTS,
     "runners": {"a": "vendor-a", "b": "vendor-b"},
     "entries": [
-        {"name": "a", "paths": ["input", "name", "outcome"]},
-        {"name": "b", "paths": ["b"], "build": "mkdir out; cp b out", "test": {}},
+        {"name": "a", "inputs": ["input", "name", "outcome"]},
+        {"name": "b", "inputs": ["b"], "build": "mkdir out; cp b out", "test": {}},
     ],
 }
 

@@ -104,6 +104,32 @@ def test_secrets_and_credentials_are_found_nowhere(project, entries, finish, iso
     assert_tidy(project, daemon)
 
 
+@pytest.mark.parametrize("engine", ["embedded", "docker"])
+def test_neither_archives_nor_comparisons_give_a_secret_away(project, entries, tmp_path, request, engine):
+    token, index, short = new_secret() * 3, new_secret(), "t0ken"
+    env = {"TOKEN": token, "SHORT": short, "PIP_INDEX_URL": f"https://me:{index}@127.0.0.1:9/simple"}
+    pack = "echo $TOKEN >t; python3 -m zipfile -c a.whl t; tar czf out a.whl"
+    cases = {
+        "packed": {"secrets": "TOKEN", "build": pack},
+        "index": {"setup": "echo $PIP_INDEX_URL | gzip >out"},
+        "short": {"secrets": "SHORT", "build": "echo $SHORT $(cat version) >out"},
+        "kept": {"secrets": "TOKEN", "build": "touch out", "test": [f"cd $MATRIX_RESULTS; {pack}; base64 t", junit()]},
+    }
+    image = "host" if engine == "embedded" else request.getfixturevalue(engine).image
+    entries({name: keys | {"artifacts": "out"} for name, keys in cases.items()}, image=image)
+    for version in "12":
+        project.write({"version": version})
+        outcome = project.run(env=env)
+    assert "out holds the secret TOKEN" in outcome.entries["packed"]["reason"]
+    assert "out holds the credentials of a URL" in outcome.entries["index"]["reason"]
+    (kept,) = outcome.entries["kept"]["suites"][0]["files"]
+    assert (outcome.folder / kept).read_text() == "***\n"
+    assert "*** 2" in json.dumps(outcome.record["changes"])
+    wrapped = base64.encodebytes(token.encode()).decode().split()[0]
+    assert files_holding([token, index, wrapped], project.path / "reports") == []
+    assert files_holding([short], outcome.folder) == [str(outcome.folder / "entries/short/source/out")]
+
+
 def test_the_name_of_an_output_is_in_no_command_line(project, entries, docker, tmp_path):
     token = new_secret()
     (tmp_path / "noted").mkdir()

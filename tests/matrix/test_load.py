@@ -220,19 +220,11 @@ def test_each_entry_has_a_selector_of_its_own(entry_names):
 
 
 @pytest.mark.parametrize(
-    ("changed", "expected"),
-    [
-        ([], ""),
-        (["src/hip/deep/a.h"], "hip any"),
-        (["src/k.cu"], "cuda any"),
-        (["src/sub/k.cu"], "hip cuda any"),
-        (["src/hip.txt"], "hip cuda any"),
-    ],
+    ("file", "matches"),
+    [("src/hip/deep/a.h", True), ("src/k.cu", True), ("nv_a", True), ("src/sub/k.cu", False), ("src/hip.txt", False)],
 )
-def test_a_file_that_no_entry_claims_affects_all(changed, expected):
-    claims = {"hip": ["src/hip/"], "cuda": ["src/*.cu", "**/nv_*"], "any": []}
-    entries = [Entry(name=name, image="host", paths=paths) for name, paths in claims.items()]
-    assert select.affected(entries, changed) == set(expected.split())
+def test_globs_for_paths(file, matches):
+    assert bool(select.path_pattern(["src/hip/", "src/*.cu", "**/nv_*"]).fullmatch(file)) is matches
 
 
 VALUES = st.lists(st.sampled_from(["1", "1.0", "1.10", "on", "no", "010", "1:30"]), min_size=1, max_size=3, unique=True)

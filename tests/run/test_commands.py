@@ -48,25 +48,6 @@ def test_a_terminal_gets_a_live_display(project):
     assert b"[slow]" in shown and b"[b]compiling" in shown and b"0 of 1 done" in shown
 
 
-def test_changed_since_skips_the_entries_whose_paths_are_untouched(project):
-    entries = [{"name": name, "paths": f"{name}/"} for name in ("hip", "cuda")]
-    matrix = {"defaults": {"image": "host", "test": junit()}, "entries": entries}
-    project.matrix(matrix)
-    project.write({"hip/a": "", "cuda/a": "", "common": ""})
-
-    def after(files):
-        base = project.commit()
-        project.write(files)
-        outcome = project.run("--changed-since", base)
-        assert outcome.exit_code == 0
-        return [entry["reason"] or entry["status"] for entry in outcome.entries.values()]
-
-    assert after({"hip/new": ""}) == ["passed", "not affected"]
-    assert after({"common": "1"}) == ["passed", "passed"]
-    assert after({}) == ["not affected", "not affected"]
-    assert after({"matrix.yaml": json.dumps(matrix)}) == ["passed", "passed"]
-
-
 def test_shell_has_the_entrys_environment_and_gives_its_exit_code(project, image):
     entry = {"name": "e", "image": image, "env": {"A": "b c"}, "setup": "touch /tmp/set", "build": "touch built"}
     project.matrix({"entries": [entry]})

@@ -4,6 +4,12 @@ import pytest
 
 from tests.support.reports import junit
 
+
+def report(xml):
+    return f"echo '{xml}' >$MATRIX_RESULTS/a.xml"
+
+
+GBK = r'<?xml version="1.0" encoding="GBK"?><testsuite><testcase name="\326\320"/></testsuite>'
 CASES = {
     "passes": ({"test": junit(a="pass", b="skip")}, "passed", None),
     "exit code alone": ({"test": "true", "junit": False}, "passed", None),
@@ -17,7 +23,38 @@ CASES = {
     "cut report": ({"test": [junit(), "echo '<testsuite' >$MATRIX_RESULTS/b.XML"]}, "failed", "b.XML"),
     "linked report": ({"test": [junit(), "ln -s /etc/passwd $MATRIX_RESULTS/b.xml"]}, "failed", "outside"),
     "all skipped": ({"test": junit(a="skip")}, "built", "all 1 tests were skipped"),
-    "empty report": ({"test": "echo '<testsuite/>' >$MATRIX_RESULTS/a.xml"}, "built", "no test ran"),
+    "empty report": ({"test": "echo '<testsuite/>' >$MATRIX_RESULTS/a.xml"}, "failed", "no test ran"),
+    "empty suite beside another": (
+        {"test": {"a": junit(), "b": "mkdir b; ctest --test-dir b --output-junit $MATRIX_RESULTS/b.xml"}},
+        "failed",
+        "test:b",
+    ),
+    "too few passes": (
+        {"test": {"a": {"run": junit(a="pass", b="skip"), "min_passed": 2}}},
+        "failed",
+        "`min_passed` is 2",
+    ),
+    "enough passes in all shards": ({"test": {"a": {"run": junit(), "min_passed": 2, "shards": 2}}}, "passed", None),
+    "may skip": ({"test": {"a": {"run": junit(a="skip"), "may_skip": True}}}, "built", "all 1 tests were skipped"),
+    "contradiction": (
+        {"test": report('<testsuite errors="8"><testcase name="a"/></testsuite>')},
+        "failed",
+        "contradicts itself",
+    ),
+    "skipped by its status": (
+        {"test": report('<testsuite><testcase name="a" status="skipped"/></testsuite>')},
+        "built",
+        "all 1 tests were skipped",
+    ),
+    "report in GBK": ({"test": rf"printf '{GBK}' >$MATRIX_RESULTS/a.xml"}, "passed", None),
+    "two roots": ({"test": report("<testsuites/><testsuites/>")}, "failed", "two roots"),
+    "only coverage": ({"test": report("<coverage/>")}, "failed", "wrote no JUnit XML"),
+    "a test speaks of a full disk": (
+        {"test": [junit(a="pass", b="fail"), "echo No space left on device; false"]},
+        "failed",
+        "1 of 2 failed (b)",
+    ),
+    "a build speaks of a full disk": ({"build": "echo No space left on device; false"}, "failed", "a full disk"),
     "no tests": ({"build": "true"}, "built", "it has no tests"),
     "failing line": ({"build": "false\ntrue", "test": junit()}, "failed", "build failed with exit 1"),
     "failing pipe": ({"build": "false | cat", "test": junit()}, "failed", "build failed"),
@@ -48,7 +85,7 @@ def test_each_way_of_ending_gets_its_status_and_one_stops_no_other(run, image):
         _, status, words = CASES[entry.name]
         assert (entry.name, entry.status) == (entry.name, status), entry.reason
         assert entry.reason is None if words is None else words in entry.reason
-    assert {entry.name for entry in stored.run.entries if entry.incomplete} == {"all skipped", "empty report"}
+    assert {entry.name for entry in stored.run.entries if entry.incomplete} == {"all skipped", "skipped by its status"}
     assert stored.entry("hang").tests.passed == 1
     assert [artifact.path for artifact in stored.entry("missing artifact").artifacts] == ["a"]
     assert stored.run.exit_code == 1
@@ -77,28 +114,6 @@ def test_without_an_engine_the_reason_says_what_to_install(run):
     stored = run({"needed": {"build": "true"}, "optional": {"build": "true", "optional": True}}, image="debian:12")
     assert [entry.status for entry in stored.run.entries] == ["error", "skipped"]
     assert "Install and start Docker" in stored.entry("needed").reason and stored.run.exit_code == 3
-
-
-def test_only_the_failure_that_the_matrix_describes_is_known(run):
-    def entry(phase, script, **patterns):
-        return {phase: script, "known_failure": {"reason": "driver bug", **patterns}}
-
-    expected = {
-        "known-failure: test": entry("test", [junit(a="pass", old_1="fail"), "exit 1"], tests="old_*"),
-        "known-failure: log": entry("build", "echo 'error: ICE in foo'; false", log="ICE in \\w+"),
-        "failed: another test": entry("test", [junit(old_1="fail", new="fail"), "exit 1"], tests="old_*"),
-        "failed: another test in the log": entry(
-            "test", [junit(old="fail", new="fail"), "echo old", "false"], log="old"
-        ),
-        "failed: then a crash": entry("test", [junit(old_1="fail"), "kill -SEGV $$"], tests="old_*"),
-        "failed: the build": entry("build", "false", tests="*"),
-        "failed: another log": entry("build", "echo other; false", log="ICE"),
-        "passed: unexpectedly": entry("test", junit(), tests="a"),
-    }
-    stored = run(expected)
-    assert [entry.status for entry in stored.run.entries] == [name.partition(":")[0] for name in expected]
-    assert [entry.name for entry in stored.run.entries if entry.unexpected_pass] == ["passed: unexpectedly"]
-    assert run(expected, selectors=["known-failure*"]).run.exit_code == 0
 
 
 def test_repeat_tells_stable_failures_from_unstable_ones(run):

@@ -121,3 +121,16 @@ def test_an_artifact_that_was_edited_in_place_is_reported_in_every_run_that_shar
     assert "copy of out.txt was altered" in change(committed.run("--against", first.record["id"]))["reason"]
     said = committed.samebuild("compare", first.record["id"], "latest")
     assert said.returncode != 0 and "was altered" in said.stdout + said.stderr
+
+
+@pytest.mark.parametrize("engine", ["embedded", "docker"])
+def test_each_commit_gets_its_own_version_of_a_tracked_volume(project, request, engine):
+    image = "host" if engine == "embedded" else request.getfixturevalue(engine).image
+    project.matrix({"entries": [COPY | {"image": image, "volumes": "./data:/data"}]})
+    project.write({"make.sh": "cat /data/*", "data/a": "old\n", "data/model": "model\n", ".gitignore": "model"})
+    project.commit()
+    assert change(project.run("--against", "HEAD"))["comparison"]["verdict"] == "identical"
+    project.write({"data/a": "new\n", "data/b": "more\n"})
+    project.commit()
+    assert project.run("--ref", "HEAD~").entry["artifacts"][0]["md5"] == md5("old\nmodel\n")
+    assert change(project.run("--against", "HEAD~"))["comparison"]["verdict"] == "different"

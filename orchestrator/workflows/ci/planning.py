@@ -10,9 +10,9 @@ from orchestrator.errors import UsageError
 from orchestrator.folders import key_of
 from orchestrator.matrix.load import Matrix
 from orchestrator.sources import git
+from orchestrator.workflows.affected import affected_entries
 from orchestrator.workflows.checkout import Checkout
 from orchestrator.workflows.ci.jobs import CiJob, Service, github_output, gitlab_job, gitlab_yaml, split, unexpanded
-from orchestrator.workflows.running import affected_entries
 
 _GITLAB_UPLOAD_BYTES = 90 << 20
 """GitLab refuses all of a job's artifacts if they pass 100 MB, unless its administrator allows more."""
