@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import docker
@@ -85,6 +86,25 @@ class Client(docker.APIClient):
             else:
                 self._lost_at = None
                 return
+
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        return self.version()
+
+    @property
+    def is_podman(self) -> bool:
+        return any("Podman" in component["Name"] for component in self.about.get("Components", []))
+
+    def remove_only(self, image: str) -> None:
+        """By default a daemon also removes each untagged image below it, which may be the user's."""
+        if not self.is_podman:
+            self.remove_image(image, noprune=True)
+            return
+        # Podman 4 heeds that option only in its own API.
+        url = f"{self.base_url}/v4.0.0/libpod/images/remove"
+        response = self.delete(url, params={"images": image, "noprune": "true", "ignore": "true"}, timeout=self.timeout)
+        if errors := response.json().get("Errors") or not response.ok:
+            raise docker.errors.APIError("", response, explanation=str(errors))
 
     def close(self) -> None:
         """The daemon gives up a pull or a build when its connection ends."""

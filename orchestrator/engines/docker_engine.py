@@ -30,10 +30,8 @@ class DockerEngine:
     def __init__(self) -> None:
         self.api, self._endpoint = connect()
         with calling("ask the engine for its version"):
-            version = self.api.version()
-        podman = any("Podman" in component["Name"] for component in version.get("Components", []))
-        self.name = "podman" if podman else "docker"
-        self._version: str = version["Version"]
+            self._version: str = self.api.about["Version"]
+        self.name = "podman" if self.api.is_podman else "docker"
         self._labels = {OWNER_LABEL: current_owner(), CACHE_LABEL: cache_id()}
 
     @cached_property

@@ -25,7 +25,7 @@ from docker.api.build import process_dockerfile
 from docker.utils.build import exclude_paths, tar
 
 from orchestrator.engines.docker_api import calling, explain
-from orchestrator.engines.docker_resources import BUILT_REPOSITORY
+from orchestrator.engines.docker_resources import BASES_LABEL, BUILT_REPOSITORY
 from orchestrator.engines.seam import Image, Recipe
 from orchestrator.errors import CancelledError, EngineError, UnavailableError
 
@@ -145,8 +145,10 @@ class ImageResolver:
         if image := self._find(self._tag(recipe, text, fingerprint)):
             return self._with_base(image, self._bases(recipe, text))
         bases = self._bases(recipe, text)
-        for base in bases:
-            self.pull(base)
+        base_ids = [self.pull(base).id for base in bases]
+        filled = string.Template(text).safe_substitute(_values(recipe, text))
+        is_known = not re.search(r"^\s*FROM\s.*\$", filled, re.I | re.M)
+        labels = {BASES_LABEL: " ".join(base_ids) * is_known}
         tag = self._tag(recipe, text, fingerprint)
         self._progress(f"building {recipe.dockerfile}")
         # Docker keeps these predefined arguments out of the image and its history.
@@ -161,9 +163,11 @@ class ImageResolver:
                     custom_context=True,
                     dockerfile=dockerfile[0],
                     tag=tag,
+                    labels=labels,
                     buildargs={**proxies, **recipe.args},
                     network_mode=network,
                     platform=self._platform,
+                    rm=True,
                     forcerm=True,
                     decode=True,
                 )
@@ -229,8 +233,7 @@ class ImageResolver:
     @staticmethod
     def _bases(recipe: Recipe, text: str) -> list[str]:
         """The images after FROM and --from, but for earlier stages and names that only the builder can work out."""
-        defaults = re.findall(r"^\s*ARG\s+(\w+)=[\"']?([^\s\"']*)", text, re.I | re.M)
-        values = dict(reversed(defaults)) | dict(recipe.args)
+        values = _values(recipe, text)
         rows = re.findall(r"^\s*FROM\s+(?:--\S+\s+)*(\S+)(?:[ \t]+AS\s+(\S+))?", text, re.I | re.M)
         copied = re.findall(r"^\s*COPY\s+(?:--\S+\s+)*?--from=(?!\d+\s)(\S+)", text, re.I | re.M)
         names = [string.Template(name).safe_substitute(values) for name in (*(row[0] for row in rows), *copied)]
@@ -240,6 +243,12 @@ class ImageResolver:
     def _tag(self, recipe: Recipe, text: str, fingerprint: str) -> str:
         bases = [image.id for base in self._bases(recipe, text) if (image := self._find(base))]
         return f"{BUILT_REPOSITORY}:{hashlib.sha256(' '.join([fingerprint, *bases]).encode()).hexdigest()[:24]}"
+
+
+def _values(recipe: Recipe, text: str) -> dict[str, str]:
+    """Of a Dockerfile's arguments."""
+    defaults = re.findall(r"^\s*ARG\s+(\w+)=[\"']?([^\s\"']*)", text, re.I | re.M)
+    return dict(reversed(defaults)) | dict(recipe.args)
 
 
 def _build_with_buildkit(arguments: list[str | Path], env: dict[str, str], cancel: threading.Event) -> Iterator[Event]:

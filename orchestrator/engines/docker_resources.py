@@ -8,7 +8,7 @@ from typing import Any
 
 import docker
 
-from orchestrator.engines.docker_api import calling
+from orchestrator.engines.docker_api import Client, calling
 from orchestrator.engines.docker_container import OWNER_LABEL, SAVED_REPOSITORY
 from orchestrator.engines.seam import Resource, ResourceKind
 from orchestrator.errors import EngineError
@@ -17,6 +17,8 @@ from orchestrator.owners import is_gone
 from orchestrator.store.items import read_label
 
 CACHE_LABEL = "samebuild.cache"
+BASES_LABEL = "samebuild.bases"
+"""On a built image: the ids of all the images that it was built from, if they are known."""
 BUILT_REPOSITORY = "samebuild-image"
 # One recipe gives one image for everybody. Each cache folder that uses it adds a tag, and the last to leave removes it.
 _CLAIM_REPOSITORY = "samebuild-used"
@@ -42,7 +44,7 @@ def _last_use(name: str) -> float:
     return 0
 
 
-def claim(api: docker.APIClient, image_id: str) -> None:
+def claim(api: Client, image_id: str) -> None:
     """Mark a built image as one that this cache folder uses."""
     tag = f"{cache_id()}-{image_id.removeprefix('sha256:')[:24]}"
     note_use(tag)
@@ -50,7 +52,7 @@ def claim(api: docker.APIClient, image_id: str) -> None:
         api.tag(image_id, _CLAIM_REPOSITORY, tag)
 
 
-def resources(api: docker.APIClient) -> list[Resource]:
+def resources(api: Client) -> list[Resource]:
     with calling("list containers, images and volumes"):
         return [*_containers(api), *orphaned_images(api), *_built_images(api), *_volumes(api)]
 
@@ -75,19 +77,19 @@ def _tags(image: dict[str, Any], repository: str) -> list[str]:
     return [name for name in names if name.startswith(f"{repository}:")]
 
 
-def _containers(api: docker.APIClient) -> Iterator[Resource]:
+def _containers(api: Client) -> Iterator[Resource]:
     for container in api.containers(all=True, filters={"label": f"{CACHE_LABEL}={cache_id()}", "name": "samebuild-"}):
         if is_gone(container["Labels"].get(OWNER_LABEL, "")):
             remove = _removal(partial(api.remove_container, container["Id"], force=True, v=True))
             yield Resource(ResourceKind.CONTAINER, container["Names"][0].lstrip("/"), 0, container["Created"], remove)
 
 
-def remove_image(api: docker.APIClient, name: str) -> bool:
-    """Whether it is gone. By default a daemon also removes each untagged image below it, which may be the user's."""
-    return _removal(partial(api.remove_image, name, noprune=True))()
+def remove_image(api: Client, name: str) -> bool:
+    """Whether it is gone."""
+    return _removal(partial(api.remove_only, name))()
 
 
-def orphaned_images(api: docker.APIClient) -> list[Resource]:
+def orphaned_images(api: Client) -> list[Resource]:
     """Saved images of this cache folder whose item was evicted or never finished, each before the one that it rests on.
 
     Another container may have this host's name and cache path, so the process that saved one must have ended too.
@@ -102,13 +104,21 @@ def orphaned_images(api: docker.APIClient) -> list[Resource]:
     ]
 
 
-def _built_images(api: docker.APIClient) -> Iterator[Resource]:
+def _built_images(api: Client) -> Iterator[Resource]:
     def leave(image_id: str, own: str) -> None:
         image = api.inspect_image(image_id)
-        if _tags(image, _CLAIM_REPOSITORY) == [own]:
-            for name in _tags(image, BUILT_REPOSITORY):
-                api.remove_image(name)
-        api.remove_image(own)
+        if _tags(image, _CLAIM_REPOSITORY) != [own]:
+            api.remove_only(own)
+            return
+        for name in (*_tags(image, BUILT_REPOSITORY), own):
+            api.remove_only(name)
+        # Each line of its Dockerfile left an untagged image, down to a base that is the user's.
+        bases = (image["Config"].get("Labels") or {}).get(BASES_LABEL, "").split()
+        with suppress(docker.errors.APIError):  # another image rests on it too
+            while bases and image["Parent"] and (image := api.inspect_image(image["Parent"]))["Id"] not in bases:
+                if image["RepoTags"] or image["RepoDigests"]:
+                    break
+                api.remove_only(image["Id"])
 
     for image in api.images(filters={"reference": _CLAIM_REPOSITORY}):
         for name in _tags(image, _CLAIM_REPOSITORY):
@@ -117,7 +127,7 @@ def _built_images(api: docker.APIClient) -> Iterator[Resource]:
                 yield Resource(ResourceKind.BUILT, name, image["Size"], _last_use(tag), remove)
 
 
-def _volumes(api: docker.APIClient) -> Iterator[Resource]:
+def _volumes(api: Client) -> Iterator[Resource]:
     names = [volume["Name"] for volume in api.volumes()["Volumes"] or () if volume["Name"].startswith(ccache_volume())]
     sizes = {}
     if names:

@@ -1,6 +1,7 @@
 """Running one step from its description, or finding that the store has what it would leave."""
 
 import time
+import traceback
 from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
@@ -75,8 +76,12 @@ class _Execution:
                 self._reuse_or_build(engine, image)
         except Exception as error:
             # Ctrl-C also reaches the tools that we started, and cuts short what we ask of a daemon.
-            cause = CancelledError("interrupted") if self._host.cancel.is_set() else error
-            self._result = replace(self._result, setback=Setback.of(cause, skippable=step.optional))
+            if self._host.cancel.is_set():
+                setback = Setback.of(CancelledError("interrupted"), skippable=False)
+            else:
+                setback = Setback.of(error, skippable=step.optional)
+            self._result = replace(self._result, setback=setback)
+            traceback.clear_frames(error.__traceback__)  # they may refer to states, which must not stay in use
         result = self._result
         ok = not (result.setback or phases.failures or any(run.failure for run in result.suites))
         record = replace(result.record, ok=ok, seconds=round(time.monotonic() - start, 3), lease=self._launcher.lease)

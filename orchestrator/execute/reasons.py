@@ -13,7 +13,7 @@ HOLDS_SECRET = "what it leaves may hold a secret or a credential, so that is nev
 SECRET_ADVICE = "have it write none into a file, or remove that file at its end"
 _SHOWN_FILES = 3
 _UNWATCHED = "every file counted, as this host could not see which ones it opened; list them in `inputs.{}`"
-_USES_GIT = "every file counted, as it used git; `git: false` spares that if it needs no version"
+_USES_GIT = "it uses git, so every edit and commit redoes it; set `git: false` if it needs no version"
 
 
 def why_reused(step: Step, state: State, *, by_another_entry: bool) -> str:
@@ -68,10 +68,10 @@ def _changed_files(step: Step, last: State) -> tuple[list[str], str | None]:
     inputs = "setup" if step.name == "setup" else "build"
     if opened is None:
         return words, _UNWATCHED.format(inputs)
-    if opened.intersection(files):
-        return words, None
     if any(map(is_in_git, opened)):
         return words, _USES_GIT
+    if opened.intersection(files):
+        return words, None
     return words, f"names, modes and emptiness always count; leave what it does not need out of `inputs.{inputs}`"
 
 

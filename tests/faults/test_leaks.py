@@ -99,7 +99,7 @@ def test_secrets_and_credentials_are_found_nowhere(project, entries, finish, iso
     assert not [text for text in (*seen, stdout) if any(word in text for word in words)]
     if daemon:
         images = [image["Id"] for image in api.images(filters=ours)]
-        assert len(images) == 2  # `setup` and the build of the entry without secrets; the recipe is their base
+        assert len(images) >= 2  # the states that hold no secret are kept, and are searched here
         assert not [word for data in everything_in(daemon, images) for word in words if word.encode() in data]
     assert_tidy(project, daemon)
 

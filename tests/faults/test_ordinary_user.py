@@ -68,7 +68,7 @@ def test_a_whole_run_on_both_engines_leaves_only_the_users_own_files(
     shut = "mkdir -p shut/in; touch shut/in/f; chmod 0 shut/in/f shut/in shut"
     entries(
         {
-            "host": {"image": "host"},
+            "host": {"image": "host", "reuse": True},
             "docker": {"image": docker.image},
             "volume": {
                 "image": docker.tiny_image,
@@ -84,6 +84,7 @@ def test_a_whole_run_on_both_engines_leaves_only_the_users_own_files(
     )
     socket = Path(docker.host.removeprefix("unix://"))
     for reused in (False, True):
+        (tmp_path / "project/README").write_text(str(reused))  # that root inside never opened it is seen from outside
         done = as_user("-m", "orchestrator", "run", "--json", socket=socket)
         assert done.returncode == 0, done.stderr
         assert [entry["build_reused"] for entry in json.loads(done.stdout)["entries"]] == [reused, reused, False]

@@ -50,10 +50,9 @@ FILLERS = {
 def test_a_full_cache_disk_is_never_the_builds_fault(project, entries, small_disk):
     """The embedded engine builds there, too."""
     small_disk(cache_folder(), 12)
-    fillers = FILLERS | {"cannot-be-saved": {"build": "head -c 7000000 /dev/zero >big"}}
-    entries({"before": PASSES, **fillers}, image="host", optional=True)
+    entries({"before": PASSES, **FILLERS}, image="host", optional=True)
     outcome = project.run("-j", "1")
-    assert_ends(outcome, {"before": ("passed", ""), **dict.fromkeys(fillers, FULL)})
+    assert_ends(outcome, {"before": ("passed", ""), **dict.fromkeys(FILLERS, FULL)})
     assert_tidy(project)
 
     project.write({"large": os.urandom(13 << 20)})

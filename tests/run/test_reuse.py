@@ -262,7 +262,7 @@ def test_files_under_an_images_volume_carry_over_and_a_mount_in_it_is_left_alone
         assert (stored.folder / "entries/e/test.log").read_text().split() == ["/w:", "lib", "models", "/w/models:", "m"]
 
 
-def test_a_users_untagged_image_outlives_the_states_made_from_it(run, daemon, monkeypatch):
+def test_a_users_untagged_image_outlives_what_was_made_from_it(run, daemon, project, monkeypatch):
     api = daemon.client.api
     container = api.create_container(daemon.tiny_image, ["/bin/sh"], labels={"own": uuid.uuid4().hex})
     image = api.inspect_image(api.commit(container)["Id"])["Id"]
@@ -270,7 +270,13 @@ def test_a_users_untagged_image_outlives_the_states_made_from_it(run, daemon, mo
     monkeypatch.setenv("SAMEBUILD_CACHE_SIZE", "1")
     assert reused(run({"e": {"setup": "echo >/made", "build": "echo >out"}}, image=image)) == ""
     assert not list(cache_folder().glob("store/state-*"))
-    api.remove_image(api.inspect_image(image)["Id"], noprune=True)
+
+    project.write({"image/Dockerfile": f"FROM {image}\nRUN echo >/one\nRUN echo >/two\n"})
+    built = run({"e": {"build": "true"}}, image={"dockerfile": "image/Dockerfile"}).entry("e").inputs.image_id
+    between = api.inspect_image(built)["Parent"]
+    assert project.samebuild("clean", "--older-than", "0").returncode == 0
+    assert {built, between, image} & {each["Id"] for each in api.images(all=True)} == {image}
+    api.remove_image(image, noprune=True)
 
 
 def test_an_edit_that_the_build_overlooks_is_named_beside_the_verdict(project):

@@ -46,7 +46,8 @@ def edit(dice, project, entry):
     elif kind == "env":
         entry["env"] = {"A": str(dice.random())}
     elif kind == "script":
-        entry[phase := dice.choice(["setup", "build"])] = script(dice, phase)
+        phase = dice.choice(["setup", "build"])
+        entry[phase] = script(dice, phase)
     elif kind == "inputs":
         entry["inputs"] = {dice.choice(["setup", "build"]): [dice.choice(["d", "!d", "!a", "?"])]}
 
