@@ -19,7 +19,7 @@ from benchmarks.measuring import SAMEBUILD, header, median, row, timed
 from tests.support.daemons import PrivateDocker
 
 RUN = [SAMEBUILD, "run"]
-TRIVIAL = {"build": "echo ${{ n }} >out", "artifacts": "out", "test": "test -s out", "junit": False}
+TRIVIAL = {"build": "echo ${{ n }} >out", "artifacts": "out", "test": "test -s out", "junit": False, "reuse": True}
 IN_PYTHON = "import orchestrator.api as sb; sb.run_matrix(sb.load_matrix())"
 
 
@@ -81,7 +81,7 @@ def entries(scratch, daemon):
         timed(RUN, folder)
         built = []
         for number in range(3):
-            (folder / "edit").write_text(str(number))
+            (folder / f"new{number}").touch()
             built.append(timed(RUN, folder))
         for case, timing in (("all built", median(built)), ("all reused", typical(RUN, folder, 3))):
             row(
@@ -109,17 +109,16 @@ def card(scratch, daemon):
 
 
 def tree(scratch, daemon):
-    folder = project(scratch / "tree", image="host", build="true")
-    for number in range(50_000):
+    folder = project(scratch / "tree", image="host", build="cat d0/f0.c >out", test="test -s out", junit=False)
+    for number in range(100_000):
         (folder / f"d{number // 100}").mkdir(exist_ok=True)
-        (folder / f"d{number // 100}/f{number}.c").write_bytes(os.urandom(20_000))
+        (folder / f"d{number // 100}/f{number}.c").write_bytes(os.urandom(2_000))
     identity = ["-c", "user.name=Bench", "-c", "user.email=bench@example.invalid", "-c", "gc.auto=0"]
     time.sleep(1)  # git looks again at files as new as its index
     for args in (["init"], ["-c", "core.compression=0", "add", "."], [*identity, "commit", "-m", "Files"]):
         subprocess.run(["git", *args], cwd=folder, check=True, capture_output=True)
-    program = "import pathlib; from orchestrator.sources.snapshot import *; take_snapshot(pathlib.Path())"
-    row("50,000 files and 1 GB, first snapshot", f"{timed([sys.executable, '-c', program], folder).seconds:.1f} s", "")
-    row("The same, found unchanged", f"{typical([sys.executable, '-c', program], folder).seconds:.2f} s", "1 s")
+    row("100,000 source files, embedded, the first run", f"{timed(RUN, folder).seconds:.1f} s", "")
+    row("The same, with nothing changed", f"{typical(RUN, folder, 3).seconds:.1f} s", "")
 
 
 def bulk(scratch, daemon):
@@ -129,7 +128,7 @@ def bulk(scratch, daemon):
         row(f"1 GB of logs, {name}", f"{timing.seconds:.1f} s, {timing.peak_mb:.0f} MB", "200 MB")
         shutil.rmtree(folder)
 
-        # With a network the build is not saved, which would be timed too.
+        # With a network the build is never reused. Saving it is part of the time.
         folder = project(scratch / "artifact", image=image, network=True, build="truncate -s 2G out", artifacts="out")
         timings = []
         for _ in range(3):
@@ -144,13 +143,25 @@ def bulk(scratch, daemon):
         shutil.rmtree(folder)
 
 
+def states(scratch, daemon):
+    setup = "mkdir ~/site; cd ~/site; head -c 1G /dev/urandom | split -b 100k"
+    build = "mkdir build; cd build; head -c 2G /dev/zero | split -b 1m; echo >../out"
+    for name, image in (("Docker", daemon.image), ("embedded", "host")):
+        folder = project(scratch / f"states-{name}", image=image, **TRIVIAL | {"setup": setup, "build": build})
+        for case in ("made", "reused"):
+            timing = timed(RUN, folder)
+            measured = f"{timing.seconds:.1f} s, {timing.peak_mb:.0f} MB"
+            row(f"A 1 GB setup and a 2 GB build tree, {name}, {case}", measured, "200 MB")
+        timed([SAMEBUILD, "clean", "--older-than", "0"], folder)
+
+
 def main():
     header("Case", "Measured", "Target")
     with PrivateDocker() as daemon, tempfile.TemporaryDirectory() as scratch:
         os.environ.update(
             DOCKER_HOST=daemon.host, SAMEBUILD_CACHE_DIR=f"{scratch}/cache", SAMEBUILD_LEASE_DIR=f"{scratch}/locks"
         )
-        for part in (start, entries, card, tree, bulk):
+        for part in (start, entries, card, tree, bulk, states):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(scratch), daemon)
 

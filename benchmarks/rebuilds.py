@@ -1,4 +1,4 @@
-"""A matrix of four entries on Docker: cold, with one file changed, and with nothing changed, beside two baselines.
+"""A matrix of four entries on Docker: cold, after an edit to a source file, and after one to the README.
 
 The serial runner is one `docker run` after another. The expert's script is `xargs -P` with a ccache volume.
 All three run the same commands in the same image. It needs root, for its private daemon, and the docker command.
@@ -22,7 +22,7 @@ from tests.support.daemons import PrivateDocker
 
 PARTS = 16
 CORES = len(os.sched_getaffinity(0))
-CASES = ("cold", "one file changed", "nothing changed")
+CASES = ("cold", "one file changed", "the README changed")
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,9 @@ def one_round(project, daemon, scratch):
         if case == "one file changed":
             with (project.folder / project.edited_file).open("a") as file:
                 file.write(f"\nint {scratch.name} = 1;\n")
+        if case == "the README changed":
+            with (project.folder / "README.md").open("a") as file:
+                file.write(f"{scratch.name}\n")
         for name, command in commands.items():
             yield name, case, timed(command, project.folder, **env)
 
@@ -101,6 +104,8 @@ def measure(project, daemon, rounds):
     entry = {"image": project.image, "axes": {"variant": project.variants.split()}, **project.steps}
     entry |= {"env": {"VARIANT": "${{ variant }}"}, "artifacts": "$MATRIX_PREFIX/lib/*.so"}
     (project.folder / "matrix.yaml").write_text(json.dumps({"entries": [entry]}))
+    with (project.folder / "README.md").open("a") as file:
+        file.write("A file that the build does not read.\n")
     timings = defaultdict(list)
     for _ in range(rounds):
         with tempfile.TemporaryDirectory(prefix="round") as scratch:
