@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from orchestrator.cli import main
 from orchestrator.matrix.entry import Entry
-from orchestrator.matrix.load import Matrix
-from orchestrator.workflows.ci.jobs import github_matrix, gitlab_jobs
+from orchestrator.matrix.load import Matrix, load_matrix
+from orchestrator.workflows.ci.jobs import Service, github_matrix, gitlab_jobs, split
 
 ENTRIES = [
     {"name": "c"},
@@ -80,3 +80,22 @@ def test_the_jobs_of_both_services_select_every_entry_exactly_once(names, shards
     assert [name for job in selected for name in job] == names
     assert len(selected) == min(shards or len(names), len(names))
     assert max(map(len, selected)) - min(map(len, selected)) <= 1
+
+
+def test_a_builder_takes_all_the_work_that_needs_no_card(project):
+    entries = [
+        {"name": "tested", "gpu": 1, "test": "true"},
+        {"name": "untested"},
+        {"name": "builds-on-a-card", "gpu": {"phases": ["build", "test"]}, "test": "true"},
+    ]
+    defaults = {"image": "host", "vendor": "nvidia", "build": "true"}
+    project.matrix({"defaults": defaults, "builders": {"nvidia": "cores"}, "entries": entries})
+    matrix = load_matrix(project.path / "matrix.yaml")
+
+    jobs = split(matrix, matrix.entries, Service.GITLAB, shards=1)
+
+    assert [(job.builder, job.runner) for job in jobs] == [
+        (("cores",), ("nvidia",)),
+        (None, ("cores",)),
+        (None, ("nvidia",)),
+    ]

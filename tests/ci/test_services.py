@@ -1,6 +1,7 @@
 """The files that `init --ci` writes, run from the event to the report as each service would run them."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -22,6 +23,7 @@ TWO_VENDORS = {
         {"name": "b", "inputs": ["b"], "build": "mkdir out; cp b out", "test": {}},
     ],
 }
+OURS = (["cores"], ["vendor-a"], ["vendor-b"])
 
 
 def statuses(record):
@@ -63,7 +65,7 @@ def test_a_night_gives_the_results_of_one_run_and_the_next_goes_on_without_a_dea
 
 @pytest.mark.parametrize("kind", [GitHub, GitLab])
 def test_a_check_runs_what_is_affected_against_the_merge_base_and_keeps_one_comment(project, set_up, api, kind):
-    set_up(TWO_VENDORS, FILES | {"b": "one"})
+    set_up(TWO_VENDORS | {"builders": {"all": "cores"}}, FILES | {"b": "one"})
     base = project.git("rev-parse", "HEAD").strip()
     project.write({"b": "main has moved on"})
     project.commit()
@@ -74,13 +76,18 @@ def test_a_check_runs_what_is_affected_against_the_merge_base_and_keeps_one_comm
 
     report = service.check()
     assert report.failed
-    assert (statuses(report.record), report.record["against"]) == ({"a": "failed", "b": "skipped"}, base)
+    assert (statuses(report.record), report.record["against"]) == ({"a": "failed", "b": "skipped"}, base[:12])
     assert [entry["affected"] for entry in report.record["entries"]] == [True, False]
-    assert ["vendor-b"] not in [runner.labels for runner in service.runners.values()]
+    on = {runner.labels[0]: runner for runner in service.runners.values() if runner.labels[:1] in OURS}
+    assert {label: ("[a] build" in each.log, "[a] test" in each.log) for label, each in on.items()} == {
+        "cores": (True, False),
+        "vendor-a": (False, True),
+    }
+    assert on["vendor-a"].log.count("[a] test") == 2
     (comment,) = api.comments
     assert (service.artifacts / "samebuild-report/summary.md").read_text() in comment["body"]
     assert "everyone" in comment["body"]
-    assert not any(text in comment["body"] for text in ("@everyone", "[x](y)", "\n/merge"))
+    assert not any(text in re.sub("`.*?`", "", comment["body"]) for text in ("@everyone", "[x](y)", "\n/merge"))
 
     api.comments.clear()
     for body in ("Looks good", "Thanks", comment["body"]):  # the last quotes it, marker and all
@@ -90,6 +97,7 @@ def test_a_check_runs_what_is_affected_against_the_merge_base_and_keeps_one_comm
     project.commit()
     report = service.check()
     assert not report.failed
+    assert [runner.log.count("[a] test") for runner in service.runners.values() if runner.labels == ["vendor-a"]] == [1]
     assert report.record["changes"][0]["comparison"]["verdict"] == "different"
     assert [each["body"] == comment["body"] for each in api.comments] == [False, False, True, False]
     assert api.head[:12] in api.comments[-1]["body"]
@@ -139,14 +147,14 @@ def test_a_check_with_nothing_to_run_passes_and_one_with_a_broken_matrix_says_so
     assert "could not be made" in comment["body"]
 
 
-def test_results_arrive_on_gitlab_whatever_the_logs_and_binaries_weigh(project, set_up, api):
+def test_results_arrive_on_gitlab_without_the_builder_and_whatever_the_logs_and_binaries_weigh(project, set_up, api):
     build = "mkdir out; cp small large out; echo first; base64 large; echo last"
     files = {"small": "kept", "large": os.urandom(3 << 20)}
-    set_up({"entries": [DEFAULTS | {"name": "a", "build": build}]}, FILES | files)
+    set_up({"builders": {"a": "cores"}, "entries": [DEFAULTS | {"name": "a", "build": build}]}, FILES | files)
     gitlab = GitLab(project, api)
     gitlab.artifact_limit_bytes = 1 << 20
 
-    report = gitlab.nightly(variables={"SAMEBUILD_UPLOAD_SIZE": "900k"})
+    report = gitlab.nightly(dead="cores", variables={"SAMEBUILD_UPLOAD_SIZE": "900k"})
 
     (entry,) = report.record["entries"]
     assert (report.failed, entry["status"], entry["tests"]["passed"]) == (False, "passed", 1)

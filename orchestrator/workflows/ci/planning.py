@@ -92,9 +92,10 @@ def make_plan(
 def _merge_base(folder: Path, target: str) -> str:
     revision = git.revision(folder, target)
     try:
-        return git.line(revision.top, "merge-base", revision.commit, "HEAD")
+        base = git.line(revision.top, "merge-base", revision.commit, "HEAD")
     except UsageError:
         raise UsageError(f"this checkout shares no commit with {target}; fetch its whole history") from None
+    return git.line(revision.top, "rev-parse", "--short=12", base)  # the reports show it often
 
 
 def github_outputs(plan: CiPlan, tasks: Sequence[Task]) -> str:
