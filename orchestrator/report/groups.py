@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeVar
 
+from orchestrator.artifacts.verdicts import ArtifactComparison
+from orchestrator.report.comparison_text import listed_causes
 from orchestrator.report.entry_view import EntryView
 from orchestrator.results.case_changes import without_place
 from orchestrator.results.cases import CaseColumns
@@ -13,6 +15,8 @@ from orchestrator.results.problems import cause_of, gist
 from orchestrator.results.record import Problem
 
 _TITLE_CHARACTERS = 240
+_PYTEST_EXPLAINS = "\n +  "
+"""After an assertion, pytest goes on to say where each value came from."""
 _Item = TypeVar("_Item")
 
 
@@ -43,9 +47,17 @@ def news_groups(views: list[EntryView]) -> list[list[EntryView]]:
 
 
 def binary_groups(views: list[EntryView]) -> list[list[EntryView]]:
-    """Entries whose artifacts changed in the same way, their kernels apart."""
+    """Entries of whose changed artifacts the page says the same. Their kernels are in a table of their own."""
+
+    def story(artifact: ArtifactComparison) -> Hashable:
+        causes = [
+            (each.cause, each.where, each.detail, *(c.name for c in each.changes)) for each in listed_causes(artifact)
+        ]
+        same = artifact.same_host_code, artifact.same_device_code, not artifact.kernels
+        return artifact.path, artifact.verdict, same, *causes
+
     changed = (view for view in views if view.changed_artifacts)
-    return _alike(changed, lambda view: repr([replace(each, kernels=[]) for each in view.changed_artifacts]))
+    return _alike(changed, lambda view: tuple(map(story, view.changed_artifacts)))
 
 
 def input_groups(views: list[EntryView]) -> list[list[EntryView]]:
@@ -74,7 +86,7 @@ def _groups(cases: Mapping[str, CaseColumns], *, letters: str, untitled: str, ig
 
     @cache
     def title_of(message: str, output: str) -> tuple[str, str]:
-        title = " ".join(without_place(message).split())
+        title = " ".join(without_place(message).partition(_PYTEST_EXPLAINS)[0].split())
         if title in ("", "Failed"):  # all that ctest says
             title = output.rstrip().rpartition("\n")[2].strip() or title or untitled
         title = title[:_TITLE_CHARACTERS]

@@ -23,6 +23,11 @@ class Links:
             return None
         return url(page_name(phase.log)) + f"#L{phase.first_error_line}" * bool(phase.first_error_line)
 
+    def unrecorded_logs(self, entry: EntryResult) -> dict[str, str]:
+        """Of an entry that was at work when its run was killed, by name."""
+        logs = [] if entry.phases else sorted(log for log in self.paged_logs if log.startswith(f"{entry.folder}/"))
+        return {_file_name(log): url(page_name(log)) for log in logs}
+
     def suite_logs(self, entry: EntryResult, suite: str) -> dict[str, str]:
         """The pages that may tell of a broken test, by the log's name: one for each shard and round that failed."""
         failed = [phase for phase in entry.phases if not phase.ok and phase.name.partition(":")[0] == "test"]

@@ -36,6 +36,7 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
     failures, skips = failure_groups(cases), skip_groups(cases)
     changed = changed_by_entry(views)
     kernels = kernel_rows(changed)
+    tally = kernel_tally(kernels) if kernels else ""
     shown_groups = {
         f"{kind}-{number}": group
         for kind, groups in (("failure", failures), ("skip", skips))
@@ -55,14 +56,14 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
         untested=[view for view in views if not cases[view.name].names],
         health=health_tile(run, views),
         news=news_tile(views),
-        binaries=binaries_tile(views),
+        binaries=binaries_tile(views, tally),
         news_groups=news_groups(views),
         input_groups=input_groups,
         binary_groups=binary_groups(views),
         shipping_notes=shipping_notes(changed),
         listed_causes=listed_causes,
         kernels=Markup(embed(kernel_data(kernels))) if kernels else "",
-        kernel_tally=kernel_tally(kernels),
+        kernel_tally=tally,
         problem_groups=problem_groups(views),
         failures=failures,
         skips=skips,

@@ -108,7 +108,8 @@ def _failure(stored: StoredRun, view: EntryView) -> Iterator[str]:
     first, *rest = (entry.reason or "").split("\n")
     yield f"{styled(view.status)} {click.style(printable(entry.name), bold=True)}: {printable(first)}"
     yield from (f"    {printable(line)}" for line in rest)
-    for phase in view.failed_phases[:2]:
+    places = {problem.place for problem in view.problems}
+    for phase in sorted(view.failed_phases, key=lambda phase: phase.name not in places)[:2]:
         yield from (f"    {printable(line.expandtabs())}" for line in phase.first_errors)
         if phase.log:
             line = f":{phase.first_error_line}" if phase.first_error_line else ""

@@ -30,7 +30,8 @@ def health_tile(run: Run, views: list[EntryView]) -> Tile:
     return Tile("info", f"{passed} of {wanted} passed", rest)
 
 
-def binaries_tile(views: list[EntryView]) -> Tile:
+def binaries_tile(views: list[EntryView], kernel_tally: str) -> Tile:
+    """`kernel_tally` is empty where no kernel changed."""
     identical, stamps, different = ([view for view in views if view.verdict is verdict] for verdict in Verdict)
     # An entry that broke before it had artifacts might have changed them.
     missed = [v for v in views if not v.verdict and (v.entry.artifacts or v.status.tone in ("bad", "warn"))]
@@ -44,7 +45,7 @@ def binaries_tile(views: list[EntryView]) -> Tile:
     ):
         if group:
             where, names = (group[0].name, "") if len(group) == 1 else (f"{len(group)} platforms", _names(group))
-            return Tile(tone, f"{words} on {where}", " · ".join(filter(None, [names, *others])))
+            return Tile(tone, f"{words} on {where}", " · ".join(filter(None, [kernel_tally or names, *others])))
     if identical:
         unopened = next((view.unopened for view in identical if view.unopened), "")
         detail = " · ".join(filter(None, [tallies[2], unopened]))

@@ -16,7 +16,7 @@ from orchestrator.report.own_files import PAGE_FILE, history_name
 from orchestrator.report.provenance import statement
 from orchestrator.report.run_page import run_page
 from orchestrator.report.summary import summary_markdown
-from orchestrator.results.record import Run
+from orchestrator.results.record import EntryResult, Phase, Run
 from orchestrator.results.runs import StoredRun
 
 
@@ -39,11 +39,19 @@ def write_reports(stored: StoredRun) -> None:
 def _write_log_pages(stored: StoredRun) -> Iterator[str]:
     """Yields each log that got one. A log that is gone, or a disk that a log has filled, must not cost the report."""
     for entry in stored.run.entries:
-        for name, phase in {phase.log: phase for phase in entry.phases if phase.log}.items():
+        for name, phase in _logged_phases(stored, entry).items():
             with suppress(OSError, UsageError):
                 if (log := stored.path(name)).is_file():
                     write_atomically(log.with_name(page_name(log.name)), log_page(log, stored.run, entry, phase))
                     yield name
+
+
+def _logged_phases(stored: StoredRun, entry: EntryResult) -> dict[str, Phase]:
+    """By log. A run that was killed recorded no phases of the entries at work, but their logs are there."""
+    if entry.phases or not entry.folder:
+        return {phase.log: phase for phase in entry.phases if phase.log}
+    names = {f"{entry.folder}/{log.name}": log.stem for log in (stored.folder / entry.folder).glob("*.log")}
+    return {log: Phase(name=name, ok=False, started_at=0, seconds=0, log=log) for log, name in names.items()}
 
 
 def write_history(reports: Path, *, newest: Run | None = None) -> None:

@@ -157,10 +157,12 @@ def test_provenance_is_written_for_finished_builds_only(mixed):
 def test_groups_look_past_places_and_measured_values(tmp_path):
     stored = new_run(tmp_path)
     texts = [("a.cc:1\noff by 0.5 at 0x1f", ""), ("b.cc:9\noff by 3e-2 at 0xa0", ""), ("Failed", "run\nno sm_90\n")]
+    texts += [(f"assert 1 == 2\n +  where 1 = total('{kind}')", "") for kind in ("f32", "f64")]
     cases = [Case("", message, Outcome.FAILED, 0, message, output) for message, output in texts]
     cases += [Case("", str(n), Outcome.SKIPPED, 0, f"needs {n} devices") for n in (2, 8)]
     columns = {"a": stored.cases(add_entry(stored, "a", cases=cases))}
-    assert [(g.title, g.size) for g in failure_groups(columns)] == [("off by 0.5 at 0x1f", 2), ("no sm_90", 1)]
+    sizes = {group.title: group.size for group in failure_groups(columns)}
+    assert sizes == {"off by 0.5 at 0x1f": 2, "assert 1 == 2": 2, "no sm_90": 1}
     assert [group.title for group in skip_groups(columns)] == ["needs 2 devices", "needs 8 devices"]
 
 

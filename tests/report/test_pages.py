@@ -11,6 +11,7 @@ from orchestrator.results.cases import Case, Outcome
 from orchestrator.results.record import Evidence, Status, StepRecord
 from tests.report.browsing import rows, visit
 from tests.report.sample_runs import FIRST_NIGHT, add_entry, finish, logged_phase, new_run, phase
+from tests.support.waiting import wait_until
 
 HOSTILE = "</script><!--<script><img src=x onerror=alert(1)>\"'&amp;{{7*7}} #a=b&q=%41+ 显存不足"
 SOFTMAX = "smoke: test_ops.test_softmax[f16-1024]"
@@ -228,6 +229,28 @@ def test_steps_show_their_hosts_shards_leases_and_reasons(page, render, tmp_path
         wait, held, test = (lane.locator(kind).bounding_box() for kind in (".wait", ".lease", ".test"))
         assert wait["x"] + wait["width"] == pytest.approx(held["x"], abs=1)
         assert (held["x"], held["width"]) == pytest.approx((test["x"], test["width"]), abs=1)
+
+
+def test_a_killed_run_shows_what_finished_and_where_the_rest_stopped(page, project):
+    builds = {"done": "true", "stuck": "echo half way; sleep 600"}
+    entries = [{"name": name, "image": "host", "build": build} for name, build in builds.items()]
+    project.matrix({"entries": entries})
+    process, latest = project.start("run", "all", "-j", "2"), project.path / "reports/latest"
+    log = latest / "entries/stuck/build.log"
+    wait_until(lambda: log.exists() and log.read_text() and '"status": "built"' in (latest / "run.json").read_text())
+    process.kill()
+    process.wait()
+    assert project.samebuild("report").returncode == 0
+
+    page.goto((latest / "index.html").as_uri())
+    expect(page.get_by_role("alert")).to_contain_text("it was killed")
+    expect(page.locator(".platforms .badge")).to_have_text(["?no result", "◐built only"])
+    page.locator(".platforms").get_by_role("link", name="stuck").click()
+    page.locator(".entry[open]").get_by_role("link", name="build.log").click()
+    expect(page.locator(":target")).to_have_text("1half way")
+    page.go_back()
+    page.get_by_role("link", name="History").click()
+    expect(page.locator(".runs .run")).to_contain_text("partial")
 
 
 def test_a_lease_shows_in_a_run_without_steps(page, mixed):
