@@ -155,6 +155,7 @@ entries:
     vendor: cambricon
     arch: mtp_592
     axes: {backend: CPU}
+    device_code: false
     gpu: 1
     test: &card-test python3 -m pytest vecops/tests/test_card.py --junitxml "$MATRIX_RESULTS/card.xml"
 
@@ -163,5 +164,6 @@ entries:
     vendor: ascend
     arch: ascend910b1
     axes: {backend: CPU}
+    device_code: false
     gpu: 1
     test: *card-test

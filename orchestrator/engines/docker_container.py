@@ -171,6 +171,10 @@ class DockerContainer:
         if self.shell.uid == 0:
             self.shell.capture(script)
             return
+        # A user who is only a number has no name, and Python's getpass.getuser(), which PyTorch calls, would raise.
+        uid, gid = self.shell.uid, self.shell.gid
+        account = f"samebuild:x:{uid}:{gid}::/:/bin/sh"
+        script += f"; grep -q '^[^:]*:[^:]*:{uid}:' /etc/passwd || echo {account} >>/etc/passwd"
         self._run_as_root(f"{script}; chmod 1777 {CCACHE_PATH}")
 
     def _run_as_root(self, script: str) -> bool:

@@ -56,8 +56,6 @@ def pinned(description: Description, *, jobs: int) -> str:
         "PYTHONHASHSEED": "0",
     }
     text = f"umask {pins.umask}\ncd {pins.source_path} || exit\n"
-    # A user who is only a number has no name, and Python's getpass.getuser(), which PyTorch calls, would raise.
-    text += '[ -n "${USER-}" ] || id -un >/dev/null 2>&1 || export USER=samebuild LOGNAME=samebuild\n'
     return (
         text
         + f'[ -w "${{HOME:-/nowhere}}" ] || export HOME={OWN_PATH}/home\n'

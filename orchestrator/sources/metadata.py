@@ -20,6 +20,7 @@ from orchestrator.sources.history import History, repository_format, shallow_com
 from orchestrator.sources.work_tree import SUBMODULE_MODE, Staged, WorkTree
 
 _FORMAT = 1
+_SUBMODULES = ".gitmodules"
 # Files are compared as they are, and by size and time alone. Those that the checkout converted are marked as trusted.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
 _CONFIG = "[core]\nbare = false\ncheckStat = minimal\ntrustctime = false\nexcludesFile = .git/ignored\n[gc]\nauto = 0\n"
@@ -45,6 +46,8 @@ class Metadata:
                 row.name for row in tree.staged if row.mode == SUBMODULE_MODE and f"{place}{row.name}/" in trees
             ]
             made = history | self._settings(tree, rows, submodules)
+            if _SUBMODULES in made:
+                files.setdefault(place + _SUBMODULES, made.pop(_SUBMODULES))
             files |= {f"{place}.git/{name}": value for name, value in made.items()}
         return files
 
@@ -79,6 +82,10 @@ class Metadata:
         config = f"{_CONFIG}[core]\nabbrev = {tree.short_id_length}\n{repository_format(tree.sha256)}[submodule]\n"
         config += "".join(f"active = {_quoted(f':(literal){name}')}\n" for name in submodules)
         texts = {"config": config, "ignored": _ignored(tree), "info/attributes": _ATTRIBUTES}
+        # The file that lists a subfolder's submodules lies above it, so the copy gets one that git ignores.
+        if tree.prefix and (names := [_quoted(row.name) for row in tree.staged if row.mode == SUBMODULE_MODE]):
+            texts[_SUBMODULES] = "".join(f"[submodule {name}]\npath = {name}\nurl = /nowhere\n" for name in names)
+            texts["ignored"] += f"/{_SUBMODULES}\n"
 
         def write(folder: Path) -> None:
             (folder / "index").write_bytes(index)

@@ -136,6 +136,8 @@ def test_a_numeric_user_has_a_name_and_may_use_git(run, project, request, engine
     project.write({"a": ""})
     project.commit()
     project.git("tag", "v1")
-    build = "python3 -c 'import getpass; getpass.getuser()'; test $(git describe --tags --dirty) = v1"
-    stored = run({"built": {"user": "12345", "build": build}}, image=request.getfixturevalue(engine).image)
+    build = "python3 -c 'import getpass; getpass.getuser()'; whoami; test $(git describe --tags --dirty) = v1"
+    stored = run(
+        {"built": {"user": "12345", "build": build, "load": build}}, image=request.getfixturevalue(engine).image
+    )
     assert_statuses(stored)

@@ -149,6 +149,11 @@ def test_submodules_have_their_own_history(with_submodule, tmp_path):
     assert "\nlib-7-dirty\n" in assert_same_answers(with_submodule.path, tmp_path)
 
 
+def test_a_subfolder_has_its_submodules(with_submodule, tmp_path):
+    questions = "git submodule -q update --init; git submodule status; git status -s .; git describe --dirty"
+    assert " lib (lib-7)\n" in assert_same_answers(with_submodule.path / "third", tmp_path, questions)
+
+
 def test_a_commit_is_written_out_as_its_checkout_was(with_submodule, tmp_path):
     then, revision = metadata_of(with_submodule.path), git.revision(with_submodule.path, "HEAD")
     with_submodule.write({"third/lib/lib.h": "new\n", "README": "new\n"})
