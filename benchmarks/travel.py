@@ -1,8 +1,8 @@
 """`run --from` of an export with 1 GB of setup and 200 MB of build, beside unpacking the same tar.
 
-Usage: travel.py [IMAGE]. The default is `host`; an image needs python3 and tar, and is then also set beside the daemon's
-own `docker import`. Exits 1 if the import takes more than 1.5 times as long as the plain way on its engine, if it needs
-200 MB of memory, or if an edit sends the setup again.
+Usage: travel.py [IMAGE]. The default is `host`; an image needs python3 and tar, and is then also set beside the
+daemon's own `docker import`. Exits 1 if the import takes more than 1.5 times as long as the plain way on its engine, if
+it needs 200 MB of memory, or if an edit sends the setup again.
 """
 
 import json

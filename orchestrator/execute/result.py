@@ -27,6 +27,8 @@ class Failure:
     """Whether a signal or a limit ended the script."""
     hides_tests: bool = False
     """Whether tests may have gone unrun or unreported, so that nothing can excuse it."""
+    of_shards: bool = False
+    """Whether it says that a suite's shards do not add up. By itself, that is an error rather than a failure."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class SuiteRun:
     """What went wrong in fetching its reports."""
     notes: tuple[str, ...] = ()
     """On its other files that were not kept."""
+    ledger: str | None = None
+    """What its runners collected and ran, in a shard that samebuild split."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from orchestrator.errors import EngineError
 from orchestrator.execute import outputs
 from orchestrator.execute.container import StepContainer
 from orchestrator.execute.ending import FOLLOW_COMMANDS, reached_its_end
@@ -10,7 +11,9 @@ from orchestrator.execute.result import SuiteRun
 from orchestrator.plan.environment import OWN_PATH, RESULTS_PATH
 from orchestrator.plan.step import Script
 from orchestrator.results.runs import entry_folder_name
+from orchestrator.shards import splitting
 
+PYTEST_FOUND_NONE = 5
 MAX_KEPT_FILES = 1000
 MAX_KEPT_BYTES = 256 << 20
 """Of the files besides JUnit reports that one run of a suite leaves."""
@@ -18,22 +21,43 @@ MAX_KEPT_BYTES = 256 << 20
 
 def run_suites(container: StepContainer, phases: Phases) -> Iterator[SuiteRun]:
     step = container.step
+    splits_itself = step.shard is not None and step.description.durations is None
     for script in step.description.scripts:
         stem = _stem(script, step.shard)
         results = _Results(container, phases, f"{phases.entry_folder}/junit/{stem}")
         results.empty()
-        failure = phases.run(container, script, stem=stem, before=FOLLOW_COMMANDS * step.follows_commands)
+        before = _split(container) + FOLLOW_COMMANDS * (step.follows_commands or splits_itself)
+        failure = phases.run(container, script, stem=stem, before=before)
+        followed = step.follows_commands or (splits_itself and phases.done[-1].exit_code == PYTEST_FOUND_NONE)
         results.fetch(with_reports=script.junit)
         yield SuiteRun(
             suite=script.suite,
             shard=step.shard,
             phase=phases.done.pop(),
             failure=failure,
-            reached_end=not (failure and step.follows_commands) or reached_its_end(container, script.text),
+            reached_end=not (failure and followed) or reached_its_end(container, script.text),
             files=tuple(results.files),
             problems=tuple(results.problems),
             notes=tuple(results.notes),
+            ledger=_ledger(container),
         )
+
+
+def _split(container: StepContainer) -> str:
+    """Makes the runners take this shard's tests alone, once the returned text has run in the script's shell."""
+    step = container.step
+    if step.shard is None or step.description.durations is None:
+        return ""
+    outcome, said = container.shell.capture(splitting.install(step.description.durations))
+    if not outcome.ok:
+        raise EngineError(f"cannot prepare the shard: {said.decode(errors='replace')[:200]}")
+    return splitting.prelude(step.shard, int(step.description.variables["MATRIX_SHARDS"]))
+
+
+def _ledger(container: StepContainer) -> str | None:
+    if container.step.description.durations is None:
+        return None
+    return container.shell.capture(splitting.print_ledger())[1].decode(errors="replace")
 
 
 def may_be_report(name: str) -> bool:

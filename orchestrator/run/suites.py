@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 from orchestrator.errors import UnreadableReportError
 from orchestrator.execute.phases import as_failed
 from orchestrator.execute.result import Failure, SuiteRun
-from orchestrator.execute.testing import may_be_report
+from orchestrator.execute.testing import PYTEST_FOUND_NONE, may_be_report
 from orchestrator.matrix.entry import Entry
 from orchestrator.results.cases import BROKEN, SEVERITY, Case, Outcome, count, save_cases
 from orchestrator.results.logs import last_text
 from orchestrator.results.masking import Masker
 from orchestrator.results.record import EntryResult, Phase, Repetition, Suite
+from orchestrator.shards.counting import Shard, count_once
 
 if TYPE_CHECKING:
     from orchestrator.results.junit import JUnitReport
@@ -25,9 +26,10 @@ _STOPPED_EARLY = (
     "the script may have stopped before its end, so `known_failure` does not apply; make the command that fails the"
     " script's last, or give it a suite of its own"
 )
+_DEPTH_OF_RESULTS = len(("entries", "ENTRY", "junit", "SUITE"))
 _FIRST_SHELL_CODE = 126
 """From here on an exit code is the shell's, and no runner's way to say that tests failed."""
-_PYTEST_ABORTED, _PYTEST_FOUND_NONE = (3, 4), 5
+_PYTEST_ABORTED = (3, 4)
 _PYTEST_STOPPING = re.compile(r"^!+ (stopping after|[\w.]*Interrupt|_pytest\.outcomes\.Exit)", re.M)
 
 
@@ -38,6 +40,7 @@ class _Judged:
     failures: list[Failure]
     kept: Sequence[str]
     """Its files that are no reports."""
+    shard: Shard
 
 
 def judge(
@@ -55,10 +58,11 @@ def judge(
             [each for each in judged if each.phase.round == number]
             for number in sorted({each.phase.round for each in judged})
         ]
-        cases = _worst([[case for shard in shards for case in shard.cases] for shards in by_round])
         failures = [failure for each in judged for failure in each.failures]
+        rounds_cases = [_joined(shards, entry.test[name].shards, failures) for shards in by_round]
+        cases = _worst(rounds_cases)
         phases = [each.phase for each in judged]
-        if not any(failure.hides_tests for failure in failures) and (lack := _too_few(entry, name, by_round)):
+        if not any(failure.hides_tests for failure in failures) and (lack := _too_few(entry, name, rounds_cases)):
             failures.append(Failure(f"{phases[0].name}: {lack}", phases[0].log, hides_tests=True))
             phases = [as_failed(phase, run_folder) for phase in phases]
         suite = Suite(
@@ -83,10 +87,19 @@ def judge(
     return all_failures
 
 
-def _too_few(entry: Entry, name: str, by_round: list[list[_Judged]]) -> str | None:
+def _joined(shards: list[_Judged], wanted: int, failures: list[Failure]) -> list[Case]:
+    """The tests of one round, each once. Where its shards do not add up, that is added to `failures`."""
+    if wanted == 1:
+        return shards[0].cases
+    cases, problems = count_once([each.shard for each in shards], wanted)
+    failures += [Failure(f"{shards[0].phase.name}: {text}", hides_tests=True, of_shards=True) for text in problems]
+    return cases or [case for each in shards for case in each.cases]  # without reports, each script is a case
+
+
+def _too_few(entry: Entry, name: str, by_round: list[list[Case]]) -> str | None:
     """Of the suite as a whole: one shard may well be empty."""
-    for shards in by_round:
-        tests, wanted = count(case for shard in shards for case in shard.cases), entry.test[name].min_passed
+    for cases in by_round:
+        tests, wanted = count(cases), entry.test[name].min_passed
         if not tests.total:
             return "no test ran: its report is empty"
         if tests.passed < wanted:
@@ -102,17 +115,20 @@ def _by_exit_code(run: SuiteRun) -> _Judged:
     failures = [replace(failure, cases=[case], is_whole_script=True, hides_tests=failure.cut_short)] if failure else []
     if failure and not failure.cut_short and not run.reached_end:
         failures.append(Failure(f"{phase.name}: {_STOPPED_EARLY}", phase.log, hides_tests=True))
-    return _Judged(phase, [case], failures, run.files)
+    return _Judged(phase, [case], failures, run.files, Shard(index=run.shard or 0, reports={}, ledger=run.ledger))
 
 
 def _judge(run: SuiteRun, run_folder: Path, masker: Masker) -> _Judged:
     """A pass needs exit 0 and clean reports. Where the two disagree, the failure says so."""
     phase, failure = run.phase, run.failure
-    reports, problems, kept = _read_reports(run, run_folder, masker)
+    by_name, problems, kept = _read_reports(run, run_folder, masker)
+    reports = by_name.values()
+    shard = Shard(index=run.shard or 0, reports={name: each.cases for name, each in by_name.items()}, ledger=run.ledger)
     cases = [case for report in reports for case in report.cases]
     broken = [case for case in cases if case.outcome in BROKEN]
     from_pytest = any(report.from_pytest for report in reports)
-    if from_pytest and run.shard is not None and not cases and phase.exit_code == _PYTEST_FOUND_NONE:
+    is_empty_shard = from_pytest and run.shard is not None and run.ledger is None and not cases
+    if is_empty_shard and phase.exit_code == PYTEST_FOUND_NONE and run.reached_end:
         phase, failure = replace(phase, ok=True, first_errors=[], first_error_line=None), None
 
     failures = []
@@ -133,7 +149,7 @@ def _judge(run: SuiteRun, run_folder: Path, masker: Masker) -> _Judged:
     if not failures and not reports:
         reason = f"{phase.name} wrote no JUnit XML into $MATRIX_RESULTS; write some there, or set `junit: false`"
         failures.append(Failure(reason, phase.log, hides_tests=True))
-    return _Judged(as_failed(phase, run_folder) if failures and not failure else phase, cases, failures, kept)
+    return _Judged(as_failed(phase, run_folder) if failures and not failure else phase, cases, failures, kept, shard)
 
 
 def _gave_up(phase: Phase, run_folder: Path) -> bool:
@@ -143,11 +159,13 @@ def _gave_up(phase: Phase, run_folder: Path) -> bool:
     )
 
 
-def _read_reports(run: SuiteRun, run_folder: Path, masker: Masker) -> tuple[list["JUnitReport"], list[str], list[str]]:
-    """Its reports, what is wrong with any, and its other files."""
+def _read_reports(
+    run: SuiteRun, run_folder: Path, masker: Masker
+) -> tuple[dict[str, "JUnitReport"], list[str], list[str]]:
+    """Its reports by their paths in `$MATRIX_RESULTS`, what is wrong with any, and its other files."""
     from orchestrator.results.junit import read_report
 
-    reports, problems, kept = [], [], []
+    reports, problems, kept = {}, [], []
     for file in run.files:
         path = run_folder / file
         try:
@@ -170,7 +188,7 @@ def _read_reports(run: SuiteRun, run_folder: Path, masker: Masker) -> tuple[list
             if masked != report.cases:  # the file spells a secret in a way that only an XML parser sees
                 path.unlink()
             report.cases = masked
-        reports.append(report)
+        reports[file.split("/", _DEPTH_OF_RESULTS)[-1]] = report
     return reports, problems, kept
 
 

@@ -29,7 +29,9 @@ def conclude(
     ]
     wanted = [suite for suite in skipped if entry.devices_for_suite(suite.name) or not result.tests.passed]
     result.incomplete |= bool(wanted and not unknown)
-    if unknown:
+    if unknown and all(failure.of_shards for failure in unknown):
+        result.status, result.reason = Status.ERROR, _reasons(unknown) + f"; {untested}" * bool(untested)
+    elif unknown:
         result.status, result.reason = Status.FAILED, _reasons(unknown)
     elif failures and known:
         result.status, result.reason = Status.KNOWN_FAILURE, f"{known.reason} ({_reasons(failures)})"

@@ -16,6 +16,7 @@ _COLLECTION_FAILURE = "collection failure"
 class Shard:
     """What one shard of a suite brought back from one round."""
 
+    index: int
     reports: Mapping[str, Sequence[Case]]
     """The cases of each JUnit file, by its name in `$MATRIX_RESULTS`."""
     ledger: str | None
@@ -30,8 +31,9 @@ class _Ledger:
     files: Counter[str] = field(default_factory=Counter)
 
 
-def count_once(shards: Mapping[int, Shard], count: int) -> tuple[list[Case], list[str]]:
+def count_once(arrived: Sequence[Shard], count: int) -> tuple[list[Case], list[str]]:
     """The cases of all the shards with each test once, and the reasons why they cannot be trusted, if any."""
+    shards = {shard.index: shard for shard in arrived}
     ledgers = {index: _read(shard.ledger or "") for index, shard in shards.items()}
     fixtures = {name for ledger in ledgers.values() for name in ledger.fixtures}
     cases, repeated = _merged(shards, fixtures)

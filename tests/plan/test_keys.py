@@ -94,6 +94,7 @@ def test_every_field_of_a_description_is_keyed(plan):
     description = plan().building[1].description
     other = plan(**KEYED | {"build": "echo $MATRIX_ENTRY"}).building
     other = replace(other[1].description, name="other", artifacts=("a",), pins=replace(description.pins, umask="077"))
+    other = replace(other, durations={"test": 1.0})
     for field in fields(Description):
         changed = replace(description, **{field.name: getattr(other, field.name)})
         assert keys.described(changed) != keys.described(description), field.name

@@ -39,10 +39,11 @@ class Split:
             variables = env | {"MATRIX_RESULTS": str(results), "INDEX": str(index)}
             self.exit_codes.append(subprocess.run(["bash", "-c", whole], cwd=folder, env=variables).returncode)
             self.shards[index] = Shard(
+                index=index,
                 reports={path.name: read_junit(path, suite="") for path in sorted(results.iterdir())},
                 ledger=subprocess.check_output(["sh", "-c", splitting.print_ledger(folder=own)], text=True),
             )
-        self.cases, self.problems = count_once(self.shards, shards)
+        self.cases, self.problems = count_once(list(self.shards.values()), shards)
         self.names = [
             sorted(case.name for cases in shard.reports.values() for case in cases) for shard in self.shards.values()
         ]
@@ -216,13 +217,15 @@ def test_shares_cover_every_test_once_and_differ_by_at_most_one_test(weights, sh
 
 @given(st.lists(st.none() | st.sets(st.sampled_from("abcdef")), min_size=2, max_size=4), st.booleans())
 def test_only_disjoint_shards_that_all_came_back_have_no_problem(parts, same_file):
-    shards = {
-        index: Shard(
-            reports={"r" if same_file else f"r{index}": [Case("", n, Outcome.PASSED) for n in part]}, ledger=None
+    shards = [
+        Shard(
+            index=index,
+            reports={"r" if same_file else f"r{index}": [Case("", n, Outcome.PASSED) for n in part]},
+            ledger=None,
         )
         for index, part in enumerate(parts)
         if part is not None
-    }
+    ]
     names = [name for part in parts for name in part or ()]
 
     cases, problems = count_once(shards, len(parts))
