@@ -106,12 +106,8 @@ def plan(matrix: str, select: str, target: str | None, shards: int, upload_size:
         target=target,
         shards=shards,
         upload_bytes=upload_size,
+        announce=lambda text: click.echo(text, err=True),
     )
-    if planned.base:
-        click.echo(f"The merge base is {planned.base}. Entries not affected: {len(planned.unaffected)}.", err=True)
-    for job in (task.job for task in tasks):
-        built = "" if job.builder is None else f", built on [{', '.join(job.builder)}]"
-        click.echo(f"Job {job.number} is {job.name}, on [{', '.join(job.runner)}]{built}.", err=True)
     if service is Service.GITHUB:
         _tell_github(planning.github_outputs(planned, tasks))
     else:

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +56,7 @@ def make_plan(
     target: str | None,
     shards: int,
     upload_bytes: int | None,
+    announce: Callable[[str], object],
 ) -> tuple[CiPlan, list[Task]]:
     """With `target`, the commit that a pull request is to join, only the entries that it affects get a job."""
     entries = matrix.select(selectors)
@@ -63,6 +64,12 @@ def make_plan(
     affected = affected_entries(Checkout(matrix, matrix.folder / "reports"), base) if base else None
     wanted = [entry for entry in entries if affected is None or entry.name in affected]
     jobs = split(matrix, wanted, service, shards=shards)
+    if affected is not None:
+        for entry in entries:
+            announce(f"Since {base}, {entry.name}: {affected.get(entry.name, 'not affected')}")
+    for job in jobs:
+        built = "" if job.builder is None else f", built on [{', '.join(job.builder)}]"
+        announce(f"Job {job.number} is {job.name}, on [{', '.join(job.runner)}]{built}")
     if upload_bytes is None:
         share = _GITHUB_DOWNLOAD_BYTES // max(len(jobs), 1)
         upload_bytes = share if service is Service.GITHUB else _GITLAB_UPLOAD_BYTES
