@@ -3,6 +3,7 @@
 It is written as text, which spares building a tree of a million elements.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -13,6 +14,7 @@ from orchestrator.report.wording import ShownStatus, moment, plain, run_warning
 from orchestrator.results.cases import LETTERS, Case, CaseColumns, Outcome
 from orchestrator.results.record import Run
 
+_NOT_PLAIN = re.compile(r"""[^ -~]|[&<>"']""")
 _TAGS = {"s": "skipped", "f": "failure", "e": "error"}
 _STATUS_OUTCOMES = {
     ShownStatus.PASSED: Outcome.PASSED,
@@ -108,4 +110,6 @@ def _totals(counts: Counter[str]) -> str:
 
 
 def _attribute(text: str) -> str:
+    if not _NOT_PLAIN.search(text):
+        return text
     return escape(plain(text)).replace("\n", "&#10;").replace("\r", "&#13;").replace("\t", "&#9;")
