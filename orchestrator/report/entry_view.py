@@ -148,7 +148,9 @@ def news_line(views: list[EntryView]) -> str:
     if not any(view.change and view.change.baseline_status for view in views):
         return ""
     line = news_tile(views).line
-    return f"Since {views[0].run.against or 'the previous run'}: {line[0].lower()}{line[1:]}"
+    differing = sum(view.verdict is Verdict.DIFFERENT for view in views)
+    binaries = f"; bytes differ on {counted(differing, 'platform')}" * bool(differing)
+    return f"Since {views[0].run.against or 'the previous run'}: {line[0].lower()}{line[1:]}{binaries}"
 
 
 def baseline_name(run: Run) -> str | None:

@@ -64,6 +64,8 @@ def news_of(entry: EntryResult, status: ShownStatus, change: EntryChange | None)
     was = ShownStatus[change.baseline_status.name]
     if entry.status not in _BROKEN:
         found += _of_a_working_entry(entry, status, was, change.baseline_evidence)
+    elif was is ShownStatus.BUILT and change.suite_baselines and not (change.tests.broke or problems(entry)):
+        found.append(News(NewsKind.OTHER_RESULT, f"{was.label} → {status.label}, as when it was last tested"))
     elif change.baseline_status not in _BROKEN:
         found.append(News(NewsKind.NEWLY_BROKEN, _told(problems(entry)) or f"{was.label} → {status.label}"))
     elif change.baseline_problems is not None:

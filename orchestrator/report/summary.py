@@ -1,4 +1,4 @@
-"""`summary.md`, for a pull request: the table, what is new, what broke, and what changed in the binaries.
+"""`summary.md`, for a pull request: the table, what is new, what broke, the binaries and the steps.
 
 No line starts with users' text, which could begin a list, a heading or one of GitLab's commands.
 """
@@ -9,7 +9,7 @@ from orchestrator.report.comparison_text import shipping_notes
 from orchestrator.report.entry_view import EntryView, baseline_name, changed_by_entry, entry_views, news_line
 from orchestrator.report.groups import failure_groups, problem_groups
 from orchestrator.report.headline import headline
-from orchestrator.report.kernel_table import kernel_rows, table_markdown
+from orchestrator.report.kernel_table import KernelRow, kernel_rows, kernel_tally, table_markdown
 from orchestrator.report.markdown import as_code, as_text, markdown_table
 from orchestrator.report.steps import hosts, step_story
 from orchestrator.report.wording import ShownStatus, counted, counts_text, listed, run_warning
@@ -24,17 +24,17 @@ def summary_markdown(stored: StoredRun, cases: Mapping[str, CaseColumns] | None 
     """`cases` spares reading them, for a caller that has each entry's by its name."""
     run = stored.run
     views = entry_views(run)
-    warning = run_warning(run)
+    warning, kernels = run_warning(run), kernel_rows(changed_by_entry(views))
     blocks = [
         [f"**{as_text(headline(run))}**"],
         [f"> {warning}"] if warning else [],
-        news_lines(views),
+        news_lines(views, kernels),
         entry_table(views),
         [_origin(run)],
         new_failure_lines(views),
         failure_lines(stored, cases),
+        binary_lines(views, kernels),
         step_lines(views),
-        binary_lines(views),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
 
@@ -43,8 +43,9 @@ def entry_table(views: list[EntryView]) -> list[str]:
     return markdown_table(("Platform", "Result", "Affected", "Build", "Tests", "Bytes", "Notes"), map(_cells, views))
 
 
-def news_lines(views: list[EntryView]) -> list[str]:
-    return [as_text(line)] if (line := news_line(views)) else []
+def news_lines(views: list[EntryView], kernels: list[KernelRow]) -> list[str]:
+    tally = f"; {kernel_tally(kernels)}" if kernels else ""
+    return [as_text(line + tally)] if (line := news_line(views)) else []
 
 
 def new_failure_lines(views: list[EntryView]) -> list[str]:
@@ -80,10 +81,9 @@ def step_lines(views: list[EntryView]) -> list[str]:
     return _list("Steps:", [as_text(f"{listed(each)}: {story}") for story, each in names.items()], mark="↻")
 
 
-def binary_lines(views: list[EntryView]) -> list[str]:
-    changed = changed_by_entry(views)
-    notes = _list("Before shipping:", [as_text(note) for note in shipping_notes(changed)], mark="△")
-    table = table_markdown(kernel_rows(changed), as_text, limit=LISTED_LINES)
+def binary_lines(views: list[EntryView], kernels: list[KernelRow]) -> list[str]:
+    notes = _list("Before shipping:", list(map(as_text, shipping_notes(changed_by_entry(views)))), mark="△")
+    table = table_markdown(kernels, as_text, limit=LISTED_LINES)
     return [*notes, "", *table] if notes and table else notes or table
 
 

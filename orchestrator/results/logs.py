@@ -23,7 +23,6 @@ _ANNOUNCEMENT = re.compile(
 )
 # A search for each of these runs at the speed of memory; the pattern above only looks where one of them is.
 _ERROR_WORDS = (
-    b"rror",
     b"ERROR",
     b"FAILED",
     b"***",
@@ -36,6 +35,7 @@ _ERROR_WORDS = (
     b"\nE",
     b"mE ",
 )
+_WORD_ERROR = re.compile(rb"rror(?<!-Werror)")  # a verbose build has that flag on every line
 ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|.)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WARNING = re.compile(r"^(?!.*error).*warning(?: #?[\w-]+)?(?:\x1b\[[0-9;]*[mK])*:.*", re.IGNORECASE | re.MULTILINE)
 _NO_NETWORK = (
@@ -77,11 +77,15 @@ def first_errors(log: Path) -> tuple[list[str], int | None]:
     return _around_error(log, causes_only=True) or _around_error(log, causes_only=False) or (_last_lines(log), None)
 
 
+def _may_hold_an_error(block: bytes) -> bool:
+    return bool(_WORD_ERROR.search(block)) or any(word in block for word in _ERROR_WORDS)
+
+
 def _around_error(log: Path, *, causes_only: bool) -> tuple[list[str], int] | None:
     lines_before, previous = 0, b""
     blocks = _blocks(log)
     for block in blocks:
-        for match in _ERROR.finditer(block) if any(word in block for word in _ERROR_WORDS) else ():
+        for match in _ERROR.finditer(block) if _may_hold_an_error(block) else ():
             if causes_only and _ANNOUNCEMENT.match(block, match.start()):
                 continue
             start = block.rfind(b"\n", 0, match.end()) + 1

@@ -62,5 +62,7 @@ def test_one_table_can_be_sorted_searched_and_opened(page, render, served, chang
 
 def test_the_summary_ends_with_the_same_table(render, changed):
     render(changed)
-    table = (changed.folder / "summary.md").read_text().rstrip().rpartition("\n\n")[2]
+    summary = (changed.folder / "summary.md").read_text()
+    assert "no result changed; bytes differ on 2 platforms; 11 kernels changed" in summary
+    table = summary.rstrip().rpartition("\n\n")[2]
     assert [table.count(name) for name in ("gemm", "rope", "softmax")] == [1, 1, 1]

@@ -85,6 +85,11 @@ def test_a_run_without_tests_does_not_hide_what_broke_meanwhile(tmp_path, betwee
     assert change.suite_baselines == {"unit": recent_runs(tmp_path)[0]["id"]}
 
 
+def test_an_old_failure_is_not_new_after_a_run_that_only_built(tmp_path):
+    stored = nights(tmp_path, FAILING, {"status": Status.BUILT}, FAILING)
+    assert news_tile(entry_views(stored.run)).tone == "info"
+
+
 def test_the_trend_has_a_gap_where_no_test_ran(tmp_path):
     not_affected = {"status": Status.SKIPPED, "affected": False}
     nights(tmp_path, FAILING, not_affected, FAILING, stopped("build"), FAILING, stopped("build"))
