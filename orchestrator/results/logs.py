@@ -108,7 +108,7 @@ def excerpt(log: Path, *, around_line: int | None, max_bytes: int, max_lines: in
         size = os.fstat(file.fileno()).st_size
         if size <= max_bytes and len(whole := _split(file.read(size))) <= max_lines:
             return Excerpt(dict(enumerate(whole, 1)), len(whole))
-        share_bytes, share_lines = max_bytes // 4, max_lines // 4
+        share_bytes, share_lines = max_bytes // 8, max_lines // 8
         total, offset = _count_lines(file, around_line or 1)
 
         def following(start: int, number: int) -> dict[int, bytes]:

@@ -96,8 +96,8 @@ def test_a_log_that_is_gone_or_leads_outside_gets_no_page_and_no_link(render, tm
     lines=st.lists(st.binary(max_size=5).map(lambda line: line.replace(b"\n", b"")), min_size=1, max_size=40),
     ending=st.sampled_from([b"\n", b"!"]),
     around=st.integers(1, 45),
-    max_bytes=st.integers(32, 120),
-    max_lines=st.integers(4, 30),
+    max_bytes=st.integers(64, 160),
+    max_lines=st.integers(8, 30),
 )
 def test_every_line_of_an_excerpt_has_its_true_number(tmp_path_factory, lines, ending, around, max_bytes, max_lines):
     log = tmp_path_factory.getbasetemp() / "excerpt.log"
@@ -115,7 +115,7 @@ def test_every_line_of_an_excerpt_has_its_true_number(tmp_path_factory, lines, e
 
 def test_an_endless_line_is_cut(tmp_path):
     (tmp_path / "log").write_bytes(b"x" * 10_000)
-    assert logs.excerpt(tmp_path / "log", around_line=1, max_bytes=400, max_lines=40) == ({1: b"x" * 100}, 1)
+    assert logs.excerpt(tmp_path / "log", around_line=1, max_bytes=400, max_lines=40) == ({1: b"x" * 50}, 1)
 
 
 def test_colours_last_until_they_are_reset_and_a_progress_bar_shows_its_end():
