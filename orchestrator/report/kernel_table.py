@@ -229,5 +229,5 @@ def _concern(change: KernelChange) -> Concern:
     return Concern.FEWER_THREADS if is_bounded else Concern.CHANGED
 
 
-def _order(row: KernelRow) -> tuple[bool, Concern, int, int, str]:
-    return row.kind != "kernel", row.concern, -row.stack_bytes.growth, -row.registers.growth, row.name
+def _order(row: KernelRow) -> tuple[bool, Concern, int, int, list[str]]:
+    return row.kind != "kernel", row.concern, -row.stack_bytes.growth, -row.registers.growth, row.cells

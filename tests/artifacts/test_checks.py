@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from orchestrator.artifacts.check_rules import Check
 from orchestrator.artifacts.checks import run_checks
-from tests.artifacts.pairs import CUDA_LIBRARY, GCC, GCC_OBJECT, HIP, wheel
+from tests.artifacts.pairs import CUDA_LIBRARY, CUDA_PARTS, GCC, GCC_OBJECT, HIP, HIP_PARTS, OTHER_CHANGES, wheel
 
 PLAIN = f"{GCC} host.cpp"
 WITH_LIBM = f"{GCC} host.cpp -Wl,-rpath,/opt/lib,--no-as-needed -lm"
@@ -132,3 +132,22 @@ def test_the_documented_checks_are_valid_and_cover_every_key():
     examples = [yaml.load(block, yaml.BaseLoader)["checks"] for block in re.findall(r"```yaml\n(.*?)```", page, re.S)]
     assert [Check.model_validate(rules) for example in examples for rules in example]
     assert [key for key in Check.model_fields if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("compiler", [CUDA_PARTS, HIP_PARTS], ids=["cuda", "hip"])
+def test_limits_on_registers_and_stack_name_the_kernel_that_is_past_them(build, compiler):
+    lean, heavy = build(f"{compiler} parts.cu"), build(f"{compiler} {OTHER_CHANGES}")
+    assert passes({"max_stack": {"stacks": "0"}}, lean)
+    (row,) = check({"max_stack": {"sta*": "256"}}, heavy)
+    assert (row.passed, bool(re.match(r"4\d\d in stacks\(float\*\) on ", row.found))) == (False, True)
+    most = int(re.match(r"at most (\d+)", check({"max_registers": {"*": "255"}}, heavy)[0].found)[1])
+    assert [passes({"max_registers": {"*": limit}}, heavy) for limit in (most - 1, most)] == [False, True]
+    assert "no kernel matches" in check({"max_registers": {"misspelt": 255}}, lean)[0].found
+
+
+@pytest.mark.parametrize(
+    "command", [f"{CUDA_PARTS} parts.cu -DRECURSE", "nvcc -ptx -o out parts.cu", f"{HIP} -fgpu-rdc"]
+)
+def test_a_stack_that_is_not_known_fails_any_limit(build, command):
+    (row,) = check({"max_stack": {"*": "1GiB"}}, build(command))
+    assert (row.passed, row.found.startswith("unknown")) == (False, True)

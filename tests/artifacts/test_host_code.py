@@ -1,8 +1,10 @@
+import io
 import subprocess
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
-from tests.artifacts.pairs import CLANG, EARLY, ELSEWHERE, GCC, GCC_OBJECT, LATE, compare, names, only, outcome
+from tests.artifacts.pairs import ARM, CLANG, EARLY, ELSEWHERE, GCC, GCC_OBJECT, LATE, compare, names, only, outcome
 from tests.needs import need
 
 
@@ -155,4 +157,24 @@ def test_a_string_that_both_sides_hold_is_not_listed_as_one_sides(tmp_path):
         (tmp_path / "x.s").write_text(f'.section .rodata\n.ascii "{content}"\n')
         subprocess.run(["cc", "-c", "x.s", "-o", name], cwd=tmp_path, check=True)
     cause = only(compare(tmp_path / "old", tmp_path / "new"), "host-data")
-    assert cause.detail == "strings changed; only old: 'gone away'; only new: 'came here'"
+    assert cause.detail == "a string changed, 'gone away' -> 'came here'"
+
+
+def test_moved_addresses_are_followed_on_aarch64(build):
+    old, new = build(ARM), build(ARM, folder=ELSEWHERE)
+    code = [ELFFile(io.BytesIO(path.read_bytes())).get_section_by_name(".text").data() for path in (old, new)]
+    assert code[0] != code[1]
+    assert outcome(compare(old, new)) == ("stamps-only", {"build-path"})
+    assert names(only(compare(old, build(f"{ARM} -DGROW", folder=ELSEWHERE)), "host-code")) == ["first"]
+
+
+@pytest.mark.parametrize("packing", ["rcsD", "rcSD"])
+def test_the_order_of_members_that_define_one_symbol_is_no_stamp(build, packing):
+    objects = "; ".join(
+        f"echo 'int {name}(void) {{ return {n}; }}' | gcc -xc -c -o {n}.o -" for n, name in enumerate("ffg")
+    )
+    first, swapped, moved = (
+        build(f"{objects}; ar {packing} out {order}") for order in ("0.o 1.o 2.o", "1.o 0.o 2.o", "2.o 0.o 1.o")
+    )
+    assert only(compare(first, swapped), "host-code").detail.endswith("first to define f (0.o -> 1.o)")
+    assert outcome(compare(first, moved)) == ("stamps-only", {"archive-order"})

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.artifacts.pairs import (
+    ARM,
     CLANG,
     CUDA_LIBRARY,
     EARLY,
@@ -33,11 +34,12 @@ PAIRS = {
     "moved addresses": (f'{GCC} -DASSERT -O0 -s "$PWD/host.cpp"', None, ELSEWHERE),
     "moved strings": (f'{CLANG} -DASSERT -g "$PWD/host.cpp"', None, ELSEWHERE),
     "object": (f'{GCC_OBJECT} -DASSERT "$PWD/host.cpp"', None, ELSEWHERE),
+    "aarch64": (ARM, None, ELSEWHERE),
     "cuda": (CUDA_LIBRARY, None, "somewhere/else"),
     "hip": (HIP, None, ELSEWHERE),
 }
 # A changed byte inside a stamp can make another stamp.
-STAMPS = re.compile(rb"built [^\0]+|/[^\0]*/(?=host\.cpp|kernels\.cu)|(?<=_)[0-9a-f]{8,16}(?![a-z])")
+STAMPS = re.compile(rb"built [^\0]+|/[^\0]*/(?=host\.cpp|kernels\.cu|bare\.c)|(?<=_)[0-9a-f]{8,16}(?![a-z])")
 
 
 def stamped_pair(build, name):

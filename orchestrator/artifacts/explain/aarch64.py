@@ -4,7 +4,9 @@ A branch holds its whole distance. Data takes two instructions: `adrp` puts a pa
 load or store supplies the offset in it. The compiler may put the two far apart, and in either order in the file.
 """
 
+import struct
 from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from orchestrator.artifacts.formats.elf import Section
@@ -21,8 +23,8 @@ _BRANCHES = (
 _ADR_MASK, _ADR, _ADRP, _ADR_BITS = 0x9F000000, 0x10000000, 0x90000000, 0x60FFFFE0
 _OFFSET_BITS = 0x003FFC00
 _REGISTER = 0x1F
-_REACH = 2048
-"""In instructions: how far apart the halves of an address are looked for."""
+_REACHES = (0, 16, 256, 4096)
+"""In instructions: how far apart the halves of an address are looked for, in stages."""
 _MAX_PARTNERS = 4
 
 
@@ -42,6 +44,15 @@ class Place(NamedTuple):
         at = self.at + 4 * step
         is_inside = 0 <= at - self.section.offset <= self.section.stored_size - 4
         return int.from_bytes(self.data[at : at + 4], "little") if is_inside else 0
+
+    def steps_to(self, mask: int, value: int, direction: int) -> Iterator[int]:
+        """How far off each instruction with these bits is, the nearest first."""
+        before = (self.at - self.section.offset) // 4
+        room = self.section.stored_size // 4 - before - 1 if direction > 0 else before
+        for near, far in pairwise(min(reach, room) for reach in _REACHES):
+            first = near + 1 if direction > 0 else -far
+            words = struct.unpack_from(f"<{far - near}I", self.data, self.at + 4 * first) if far > near else ()
+            yield from [step for step, word in enumerate(words, first) if word & mask == value][::direction]
 
 
 def targets(old: Place, new: Place) -> Iterator[tuple[int, int]]:
@@ -71,23 +82,20 @@ def slot_of(entry: bytes, address: int) -> int:
 def _joined(old: Place, new: Place, *, is_page: bool) -> Iterator[tuple[int, int]]:
     """With each of the nearest instructions that can be the other half, first in the direction where it mostly is."""
     register = old.word() & _REGISTER if is_page else old.word() >> 5 & _REGISTER
+    mask, value = (_REGISTER << 5, register << 5) if is_page else (_ADR_MASK | _REGISTER, _ADRP | register)
     for direction in (1, -1) if is_page else (-1, 1):
-        partners = 0
-        for step in range(direction, direction * _REACH, direction):
+        steps = (
+            step for step in old.steps_to(mask, value, direction) if not is_page or _offset(old.word(step)) is not None
+        )
+        for step in islice(steps, _MAX_PARTNERS):
             page_at, offset_at = (0, step) if is_page else (step, 0)
-            page, low = old.word(page_at), old.word(offset_at)
-            if page & (_ADR_MASK | _REGISTER) != _ADRP | register or low >> 5 & _REGISTER != register:
-                continue
-            new_page, new_low = new.word(page_at), new.word(offset_at)
-            old_offset, new_offset = _offset(low), _offset(new_low)
-            if old_offset is None or new_offset is None or (page ^ new_page) & ~_ADR_BITS:
-                continue
-            yield (
-                _page(page, old.address + 4 * page_at) + old_offset,
-                _page(new_page, new.address + 4 * page_at) + new_offset,
-            )
-            if (partners := partners + 1) == _MAX_PARTNERS:
-                break
+            page, new_page = old.word(page_at), new.word(page_at)
+            old_offset, new_offset = _offset(old.word(offset_at)), _offset(new.word(offset_at))
+            if old_offset is not None and new_offset is not None and not (page ^ new_page) & ~_ADR_BITS:
+                yield (
+                    _page(page, old.address + 4 * page_at) + old_offset,
+                    _page(new_page, new.address + 4 * page_at) + new_offset,
+                )
 
 
 def _offset(word: int) -> int | None:

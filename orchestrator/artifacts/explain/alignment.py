@@ -14,6 +14,7 @@ from orchestrator.artifacts.formats.reading import common_length, text
 _MAX_PADDING_BYTES = 1 << 12
 _MAX_SEARCHED_BYTES = 4 << 20
 _MAX_MOVED_STRINGS = 1000
+_MIN_LOOSE_STRING_BYTES = 8
 _TEXT = re.compile(rb"[\t\n -~\x80-\xf4]{4,}")
 
 
@@ -82,17 +83,17 @@ def align(pair: Pair, old: Section, new: Section, containers: list[tuple[Fatbin,
 def strings_of(side: ElfSide, section: Section) -> list[bytes]:
     """The C strings of a section, unless it is too large to be worth searching."""
     pieces = set(side.elf.content(section).split(b"\0")[:-1]) if section.stored_size <= _MAX_SEARCHED_BYTES else ()
-    return [
-        piece
-        for piece in pieces
-        if len(piece) <= MAX_STRING_BYTES and _TEXT.fullmatch(piece) and "\ufffd" not in piece.decode(errors="replace")
-    ]
+    ends = (piece for piece in pieces if len(piece) <= MAX_STRING_BYTES and _TEXT.fullmatch(piece[-4:]))
+    # A string may follow numbers without a zero between them. A short end of other data is too likely to be chance.
+    strings = {end for piece in ends if (end := text_at_end(piece)) == piece or len(end) >= _MIN_LOOSE_STRING_BYTES}
+    return [each for each in strings if _TEXT.fullmatch(each) and "\ufffd" not in each.decode(errors="replace")]
 
 
 def _span(side: ElfSide, section: Section, string: bytes) -> tuple[int, int]:
     start = section.offset
     if side.data[start : start + len(string) + 1] != string + b"\0":
-        start = side.data.find(b"\0%b\0" % string, start) + 1
+        end = start + section.stored_size
+        start = side.data.find(b"\0%b\0" % string, start, end) + 1 or side.data.find(string + b"\0", start, end)
     return start, start + len(string) + 1
 
 

@@ -80,7 +80,7 @@ def _relocation_changes(pair: Pair) -> list[tuple[Section, int]]:
     """For each table of relocations that differs, the first place that it treats differently."""
     changes = []
     for _, old, new in pair.sections("relocations"):
-        if not pair.has_moved and pair.same_table(old):
+        if not pair.has_moved and pair.same_relocations(old):
             continue
         old_rows, new_rows = (_in_order(pair, side, table) for side, table in ((pair.old, old), (pair.new, new)))
         for before, after in zip(old_rows, new_rows, strict=False):

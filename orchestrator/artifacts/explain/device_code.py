@@ -1,17 +1,19 @@
 """Compare device code arch by arch: kernel by kernel first and, where those are the same, byte by byte."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from orchestrator.artifacts.explain.binaries import explain_elf
 from orchestrator.artifacts.explain.findings import Findings, counted, quoted
 from orchestrator.artifacts.explain.kernel_changes import ArchDifference, settle
-from orchestrator.artifacts.explain.ptx import explain_ptx
+from orchestrator.artifacts.explain.ptx import LINE_INFO_DETAIL, explain_ptx
 from orchestrator.artifacts.explain.sides import Case
 from orchestrator.artifacts.explain.stamps import FIX_DEBUG, FIX_DEVICE_PATH, FIX_IDENT
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.device import DeviceImage, Fatbin, is_ptx
-from orchestrator.artifacts.formats.reading import Data, same_data
+from orchestrator.artifacts.formats.reading import Data, FormatError, same_data
 from orchestrator.artifacts.formats.versions import version_order
 from orchestrator.artifacts.kernels.programs import has_kernels
 from orchestrator.artifacts.kernels.ptx import HARMLESS_OPTIONS
@@ -38,13 +40,20 @@ def explain_images(old: list[DeviceImage], new: list[DeviceImage], case: Case) -
         for image in images:
             by_arch[image.arch][side].append(image)
     findings, differences = Findings(), {}
+    account = cache(lambda arch: _explain_bytes(arch, *by_arch[arch], case))
     for arch, sides in sorted(by_arch.items()):
         with findings.reading(arch):
-            differences[arch] = _difference(arch, sides)
-    settle(differences)
+            # Images that kept their sizes mostly differ by stamps alone, and then their kernels need no reading.
+            sizes = [[image.unpacked_size or image.stored_size for image in side] for side in sides]
+            if sizes[0] == sizes[1] and not account(arch).is_different:
+                findings.absorb(account(arch))
+                findings.answer(arch, True)
+            else:
+                differences[arch] = _difference(arch, sides)
+    settle(differences, lambda arch: _in_full(arch, by_arch.get(arch, ([], []))))
     for arch, difference in differences.items():
         with findings.reading(arch):
-            findings.absorb(_explain_arch(difference, by_arch[arch], case))
+            findings.absorb(_explain_arch(difference, by_arch[arch], account))
     inventories = [side for each in differences.values() for side in (each.old, each.new)]
     findings.has_kernels = any(kind == "kernel" for each in inventories for kind, _ in each.named) or has_kernels(new)
     before, after = (
@@ -70,6 +79,14 @@ def _difference(arch: str, sides: _Sides) -> ArchDifference:
     return ArchDifference(arch, *_unshared(*sides))
 
 
+def _in_full(arch: str, sides: _Sides) -> ArchDifference:
+    """Images that are damaged have no kernels to vouch for."""
+    try:
+        return ArchDifference(arch, *sides, [])
+    except FormatError:
+        return ArchDifference(arch, [], [], [])
+
+
 def _unshared(
     old: list[DeviceImage], new: list[DeviceImage]
 ) -> tuple[list[DeviceImage], list[DeviceImage], list[DeviceImage]]:
@@ -89,7 +106,7 @@ def _unshared(
     return [image for image in old if id(image) not in taken], only_new, shared
 
 
-def _explain_arch(difference: ArchDifference, sides: _Sides, case: Case) -> Findings:
+def _explain_arch(difference: ArchDifference, sides: _Sides, account: Callable[[str], Findings]) -> Findings:
     arch, (old, new) = difference.arch, sides
     changes = [change for found in difference.changes.values() for change in found]
     is_whole = difference.old.is_whole and difference.new.is_whole
@@ -103,7 +120,7 @@ def _explain_arch(difference: ArchDifference, sides: _Sides, case: Case) -> Find
         return findings
     # A constant that differs may be a stamp, such as __DATE__.
     if all(change.what == [Aspect.CONSTANTS] for change in changes):
-        findings = _explain_bytes(arch, old, new, case)
+        findings = account(arch)
         if not findings.is_different:
             findings.answer(arch, True)
             return findings
@@ -112,7 +129,7 @@ def _explain_arch(difference: ArchDifference, sides: _Sides, case: Case) -> Find
     findings.drop("debug-info")
     if difference.old.has_line_info != difference.new.has_line_info:
         side = "new" if difference.new.has_line_info else "old"
-        findings.add("debug-info", arch, f"only the {side} side has line info, as from -lineinfo or -G", FIX_DEBUG)
+        findings.add("debug-info", arch, LINE_INFO_DETAIL.format(side), FIX_DEBUG)
     if changes:
         _name_changes(findings, arch, changes)
     elif reason and not is_whole:

@@ -1,7 +1,7 @@
 """Which kernels, device functions and device variables differ between the images of two files."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -98,8 +98,11 @@ class ArchDifference:
         return all(each.fingerprint != printed.fingerprint for each in self._in_shared.named.get(key, ()))
 
 
-def settle(differences: dict[str, ArchDifference]) -> None:
-    """Let a file's PTX and its machine code answer what each leaves open about the other."""
+def settle(differences: dict[str, ArchDifference], read: Callable[[str], ArchDifference]) -> None:
+    """Let a file's PTX and its machine code answer what each leaves open about the other.
+
+    `read` gives an arch that is not among `differences`.
+    """
     sources = [each for arch, each in differences.items() if arch.startswith("compute_")]
     for difference in differences.values():
         for key, printed in difference.suspects:
@@ -110,8 +113,9 @@ def settle(differences: dict[str, ArchDifference]) -> None:
                 difference.add(key, printed, printed, [Aspect.CONSTANTS])
     for ptx in sources:
         # Another toolkit words the same kernel differently. Its machine code for that arch shows if that is all.
-        compiled = differences.get(ptx.arch.replace("compute_", "sm_"))
-        if compiled and ptx.old.ptx_versions != ptx.new.ptx_versions:
+        if ptx.changes and ptx.old.ptx_versions != ptx.new.ptx_versions:
+            arch = ptx.arch.replace("compute_", "sm_")
+            compiled = differences.get(arch) or read(arch)
             for key in list(ptx.changes):
                 if compiled.has_same(key) or (key[0] == "function" and compiled.new.named and not compiled.changes):
                     del ptx.changes[key]

@@ -14,6 +14,7 @@ from orchestrator.artifacts.explain.stamps import (
     report_strings,
 )
 
+LINE_INFO_DETAIL = "only the {} side has line info, as from -lineinfo or -G"
 _DEBUG_SECTION = re.compile(rb"^[ \t]*\.section[ \t]+\.debug_\w+\s*\{[^{}]*\}", re.MULTILINE)
 _LINE_NUMBER = re.compile(rb"^(?:[ \t]*\.loc[ \t][^\n;]*|\$L__(?:tmp|func_begin|func_end)[0-9]+:|)\n", re.MULTILINE)
 _FILE = re.compile(rb'^[ \t]*\.file[ \t]+[0-9]+[ \t]+"([^"\n]*)"([0-9, ]*)\n', re.MULTILINE)
@@ -41,7 +42,9 @@ def explain_ptx(old: bytes, new: bytes, origins: Origins) -> Findings:
             findings.add("device-code", "PTX", quoted(before.strip(), after.strip()))
             break
     findings.absorb(stamps)
-    if not findings.causes and _COMMENT.findall(old) != _COMMENT.findall(new):
+    if bool(old_files) != bool(new_files):
+        findings.add("debug-info", "PTX", LINE_INFO_DETAIL.format("new" if new_files else "old"), FIX_DEBUG)
+    elif not findings.causes and _COMMENT.findall(old) != _COMMENT.findall(new):
         findings.add("compiler-ident", "PTX", "its comments, which name the compiler, differ", FIX_IDENT)
     elif not findings.causes:
         findings.add("debug-info", "PTX", "line numbers or debug info differ", FIX_DEBUG)

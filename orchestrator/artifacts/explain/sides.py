@@ -206,6 +206,7 @@ class Pair:
         self.origins = origins
         self.old, self.new = ElfSide(old), ElfSide(new)
         self._same: dict[Key, bool] = {}
+        self._same_names: dict[int, bool] = {}
         self._guesses: dict[tuple[int, int, int], bool] = {}
         self._shifts = {0: 0}
         self._starts: list[int] = []
@@ -253,6 +254,19 @@ class Pair:
             return False
         linked = self.old.elf.section(table.link)
         return all(self.same_bytes(self.old.keys[number]) for number in (table.number, table.link, linked.link))
+
+    def same_relocations(self, table: Section) -> bool:
+        """Whether an old table and the symbols that it refers to are unchanged, but for stamps in their names."""
+        if self.same_table(table):
+            return True
+        symbols = self.old.elf.section(table.link)
+        if not self._has_same_sections or symbols.type not in (elf.SHT_SYMTAB, elf.SHT_MERCURY_SYMTAB):
+            return False
+        if symbols.number not in self._same_names:
+            names = self.old.masked_names(symbols), self.new.masked_names(self.new.elf.section(symbols.number))
+            self._same_names[symbols.number] = names[0] == names[1]
+        keys = (self.old.keys[table.number], self.old.keys[symbols.number])
+        return self._same_names[symbols.number] and all(map(self.same_bytes, keys))
 
     @cached_property
     def _has_same_sections(self) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.artifacts.explain.findings import Findings, quoted
@@ -94,6 +95,7 @@ _TIME_STAMP = Stamp(
 _PATH_STAMP = Stamp("build-path", "a source file's folder", re.compile(rb"\A" + _SOURCE_PATH.pattern), FIX_PATH)
 
 
+@lru_cache(maxsize=1 << 14)
 def mask_name(name: bytes) -> bytes:
     """The name without its stamps, by which symbols and sections of two builds are paired."""
     if not _UNIT_MARKS.search(name):

@@ -182,7 +182,9 @@ def _read_embedded_elf(data: Data, start: int, limit: int, _budget: Budget) -> F
     ends = [segments_at + 56 * segment_count, sections_at + 64 * count]
     rows = struct.iter_unpack("<4xI16xQQ24x", take(data, start + sections_at, 64 * count, "a section table"))
     ends += [offset + size for kind, offset, size in rows if kind not in elf.CUDA_NOBITS_TYPES]
-    return _embedded(data, start, min(start + max(ends), limit))
+    if start + max(ends) > limit:
+        raise FormatError("has an embedded image that is cut short")
+    return _embedded(data, start, start + max(ends))
 
 
 def _read_embedded_ptx(data: Data, start: int, limit: int, _budget: Budget) -> Fatbin | None:
@@ -190,7 +192,11 @@ def _read_embedded_ptx(data: Data, start: int, limit: int, _budget: Budget) -> F
     if not is_ptx(data[start : start + 64]):
         return None
     end = stop if (stop := data.find(b"\0", start, limit)) >= 0 else limit
-    return _embedded(data, start, end) if data.find(b".entry", start, end) >= 0 else None
+    if data.find(b".entry", start, end) >= 0:
+        return _embedded(data, start, end)
+    if end - start > _PTX_HEADER_BYTES:
+        raise FormatError("has long strings that only begin like PTX")
+    return None
 
 
 def _embedded(data: Data, start: int, end: int) -> Fatbin | None:
@@ -253,7 +259,7 @@ def _read_fatbin_entry(data: Data, position: int, limit: int, budget: Budget) ->
     spare = [stretch.strip(b"\0") for _, stretch in outside(header, spans, 0, header_size)]
     image = DeviceImage(
         arch=f"{_FATBIN_PREFIXES.get(kind, f'kind{kind}')}_{number}{suffix}",
-        read=partial(unpack_exactly, method, data, start, stop, size, budget) if method else stored,
+        read=_charged_once(partial(unpack_exactly, method, data, start, stop, size), budget) if method else stored,
         stored=stored,
         stored_size=stop - start,
         source_name=source_name,
@@ -268,6 +274,18 @@ def _read_fatbin_entry(data: Data, position: int, limit: int, budget: Budget) ->
         ),
     )
     return image, end
+
+
+def _charged_once(unpack_image: Callable[[Budget], Data], budget: Budget) -> Callable[[], Data]:
+    """An image is not kept unpacked, and so may be read twice. It is no larger the second time."""
+
+    def read() -> Data:
+        nonlocal budget
+        content = unpack_image(budget)
+        budget = Budget.unlimited()
+        return content
+
+    return read
 
 
 def _bundle_entries(data: Data, start: int, limit: int, budget: Budget) -> Iterator[tuple[bytes, int, int, int]]:

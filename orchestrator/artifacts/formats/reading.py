@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+import sys
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,6 +34,12 @@ class Budget:
         self._unpacked_bytes = 0
         self._members = 0
         self._images = 0
+
+    @classmethod
+    def unlimited(cls) -> "Budget":
+        budget = cls(sys.maxsize)
+        budget._packed_bytes = sys.maxsize
+        return budget
 
     def spend_bytes(self, *, packed: int, unpacked: int) -> None:
         # The allowance grows with the input consumed so far, so that a large bomb is stopped as early as a small one.

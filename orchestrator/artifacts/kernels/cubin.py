@@ -3,6 +3,7 @@
 import math
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.device import cubin_number
@@ -149,12 +150,13 @@ class _Cubin:
     def _describe_functions(self) -> None:
         binary = self.binary
         figures: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        for attribute, value in _attributes(self.attributes.get(0, b"")):
-            symbol, figure = struct.unpack("<II", value.ljust(8, b"\0")[:8])
-            if symbol < len(binary.all_symbols):
-                function = binary.all_symbols[symbol]
-                if function.section > 0 and function.address == binary.sections[function.section].address:
-                    figures[function.section][attribute] = figure
+        for attribute, function, figure in _figures(self.attributes.get(0, b""), binary.all_symbols):
+            if function.section > 0 and function.address == binary.sections[function.section].address:
+                figures[function.section][attribute] = figure
+        for number, frame_bytes in self._inner_frames():
+            # ptxas leaves the frames of a function that calls itself out of its kernel's stack.
+            if frame_bytes > figures[number].get(_STACK_BYTES, frame_bytes):
+                figures[number][_STACK_BYTES] = _UNBOUNDED
         for number, piece in self.functions.items():
             sizes, constants = {}, []
             for section in self.own.get(number, ()):
@@ -165,6 +167,16 @@ class _Cubin:
             piece.constants = sorted(constants)
             if piece.kind == "kernel":
                 self._describe_kernel(piece, binary.sections[number], figures[number], sizes)
+
+    def _inner_frames(self) -> Iterator[tuple[int, int]]:
+        """The frame of each function that was copied into a kernel, with the kernel's section. It is `$KERNEL$NAME`."""
+        binary = self.binary
+        inner = {it.name: it.section for it in binary.all_symbols if it.type == elf.STT_FUNC and it.name[:1] == b"$"}
+        for table in (it for it in binary.sections if inner and it.name in (b".nv.info", b".nv.merc.nv.info")):
+            symbols = binary.symbols(binary.section(table.link))
+            for attribute, symbol, figure in _figures(binary.content(table), symbols):
+                if attribute == _FRAME_BYTES and symbol.name in inner:
+                    yield inner[symbol.name], figure
 
     def _describe_kernel(self, piece: Piece, code: Section, figures: dict[int, int], sizes: dict[bytes, int]) -> None:
         launch, parameters = {}, []
@@ -195,6 +207,14 @@ class _Cubin:
 def _family(section: Section) -> bytes:
     """`shared` for `.nv.shared.KERNEL`."""
     return section.name.split(b".", 3)[2]
+
+
+def _figures(table: bytes, symbols: list[Symbol]) -> Iterator[tuple[int, Symbol, int]]:
+    """The attributes of a whole image, each of which gives a function a number."""
+    for attribute, value in _attributes(table):
+        number, figure = struct.unpack("<II", value.ljust(8, b"\0")[:8])
+        if number < len(symbols):
+            yield attribute, symbols[number], figure
 
 
 def _attributes(table: bytes) -> list[tuple[int, bytes]]:

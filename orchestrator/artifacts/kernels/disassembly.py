@@ -20,7 +20,7 @@ from orchestrator.artifacts.pairing import former_names
 
 _TIMEOUT_SECONDS = 120
 _SASS_LINE = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(.+?)\s*;?\s*/\* 0x", re.MULTILINE)
-_SASS_BRANCH = re.compile(r"(.*\b(?:BRA|BSSY|SSY|PBK|CAL|CALL\.REL)\b.*?)0x([0-9a-f]+)")
+_SASS_BRANCH = re.compile(r"(.*\b(?:BRA|BSSY|SSY|PBK|CAL|CALL\.REL)\b.*?)0x([0-9a-f]+)(.*)")
 _LLVM_LINE = re.compile(r"^\s+(\S.*?)\s*// [0-9A-F]{8,}:", re.MULTILINE)
 
 
@@ -56,22 +56,24 @@ def listing(definition: Definition, *, as_bytes: bool = False) -> Listing:
     if as_bytes:
         return Listing(raw)
     name = "cuobjdump" if is_cubin else "llvm-objdump"
-    if not (program := _installed(name)):
-        return Listing(raw, f"{name} is not on PATH")
+    obstacle = f"{name} is not on PATH"
+    symbol = os.fsdecode(piece.name)
+    options = ["-sass", f"--function={symbol}"] if is_cubin else [f"--disassemble-symbols={symbol}"]
     with tempfile.NamedTemporaryFile() as file:
         file.write(content[:])
         file.flush()
-        symbol = os.fsdecode(piece.name)
-        options = ["-sass", f"--function={symbol}"] if is_cubin else [f"--disassemble-symbols={symbol}"]
-        try:
-            ended = subprocess.run([program, *options, file.name], capture_output=True, timeout=_TIMEOUT_SECONDS)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return Listing(raw, f"{name} failed: {error}")
-    output = text(ended.stdout)
-    lines = list(_sass_lines(output)) if is_cubin else _LLVM_LINE.findall(output)
-    if ended.returncode or not lines:
-        return Listing(raw, f"{name} failed: {' '.join(text(ended.stderr).split())[:200] or 'it printed no code'}")
-    return Listing(lines)
+        for program in _installed(name):
+            try:
+                ended = subprocess.run([program, *options, file.name], capture_output=True, timeout=_TIMEOUT_SECONDS)
+            except (OSError, subprocess.TimeoutExpired) as error:
+                obstacle = f"{name} failed: {error}"
+                continue
+            output = text(ended.stdout)
+            lines = list(_sass_lines(output)) if is_cubin else _LLVM_LINE.findall(output)
+            if lines and not ended.returncode:
+                return Listing(lines)
+            obstacle = f"{name} failed: {' '.join(text(ended.stderr).split())[:200] or 'it printed no code'}"
+    return Listing(raw, obstacle)
 
 
 def _definitions(images: Iterable[device.DeviceImage], arch: str, name: str) -> Iterator[Definition]:
@@ -86,14 +88,15 @@ def _definitions(images: Iterable[device.DeviceImage], arch: str, name: str) -> 
                 yield Definition(image, piece)
 
 
-def _installed(name: str) -> str | None:
-    """Debian puts the version after the name."""
-    versioned = (path for folder in os.get_exec_path() for path in Path(folder).glob(f"{name}-[0-9][0-9]"))
-    return shutil.which(name) or str(max(versioned, key=lambda path: path.name, default="")) or None
+def _installed(name: str) -> list[str]:
+    """The one on PATH, which may be too old for the arch, and then those that Debian names by version, newest first."""
+    versioned = {path.name for folder in os.get_exec_path() for path in Path(folder).glob(f"{name}-[0-9][0-9]")}
+    return [found for each in (name, *sorted(versioned, reverse=True)) if (found := shutil.which(each))]
 
 
 def _sass_lines(output: str) -> Iterator[str]:
     """A branch is shown by its distance, so that one instruction more does not change all that follow."""
-    for address, instruction in _SASS_LINE.findall(output):
+    for address, padded in _SASS_LINE.findall(output):
+        instruction = " ".join(padded.split())
         branch = _SASS_BRANCH.fullmatch(instruction)
-        yield f"{branch[1]}.{int(branch[2], 16) - int(address, 16):+#x}" if branch else instruction
+        yield f"{branch[1]}.{int(branch[2], 16) - int(address, 16):+#x}{branch[3]}" if branch else instruction

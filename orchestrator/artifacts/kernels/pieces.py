@@ -87,7 +87,7 @@ def fingerprints(program: Program) -> Iterator[Printed]:
     for piece in program.pieces:
         if not piece.is_label:
             yield printer.printed(piece, bank)
-    unused = [it for it in program.pieces if it.is_label and it not in printer.reached and any(it.body or it.uses)]
+    unused = [it for it in program.pieces if it.is_label and it not in printer.reached and (any(it.body) or it.uses)]
     if unused:
         uses: list[tuple[object, Piece]] = [(None, piece) for piece in sorted(unused, key=printer.identity)]
         size_bytes = sum(piece.size_bytes for piece in unused)

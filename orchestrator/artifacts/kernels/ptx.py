@@ -31,6 +31,7 @@ _RUNNING_NUMBER = re.compile(rb"(prototype_|\$L_brx_)[0-9]+")
 _THREADS = re.compile(rb"\.(?:maxntid|reqntid)([0-9, \t]{1,40})")
 _NAME_TAIL = re.compile(rb"[\w$]*")
 _BEFORE_NAME = b" \t\n,([{="
+_MAX_STARTS = 64
 _SPACE = b" \t\r\n\0"
 
 
@@ -45,9 +46,9 @@ def read_ptx(ptx: bytes, options: bytes) -> Program:
     setting = target, [option for option in options.split() if option not in HARMLESS_OPTIONS]
     pieces = [*functions, *_variables(_HEADER.sub(b"", between))]
     by_name = {piece.name: piece for piece in pieces if piece.name}
-    starts = sorted({re.escape(name[:2]) for piece in pieces if piece.kind != "kernel" and (name := piece.name)})
-    starts += [b"_Z"] * (b"_Z" not in starts)
-    name_start = re.compile(b"|".join(starts))
+    starts = {re.escape(name[:2]) for name in by_name}
+    # Looking for the first letters of the few names is far quicker than looking at every word.
+    name_start = re.compile(b"|".join(sorted(starts)) if 0 < len(starts) < _MAX_STARTS else rb"[A-Za-z_$][\w$]*")
     for piece in pieces:
         piece.body = _with_links(piece, by_name, name_start)
         if piece.kind != "variable":
