@@ -47,7 +47,7 @@ def prelude(index: int, count: int, *, folder: str = FOLDER) -> str:
     functions = {name: f'{with_plugin} command {name} "$@"' for name in ("pytest", "python", "python3")}
     functions["ctest"] = f'{folder}/bin/ctest "$@"'
     return (
-        f"export SAMEBUILD_SHARD={index}/{count} GTEST_SHARD_INDEX={index} GTEST_TOTAL_SHARDS={count}\n"
+        f"export SAMEBUILD_SPLIT={index}/{count} GTEST_SHARD_INDEX={index} GTEST_TOTAL_SHARDS={count}\n"
         f'export GTEST_SHARD_STATUS_FILE={folder}/ledger/gtest PATH="{folder}/bin:$PATH" {with_plugin}\n'
         'export PYTEST_PLUGINS="${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}samebuild_shard"\n'
         + "".join(_FUNCTION.format(name=name, body=body) for name, body in functions.items())

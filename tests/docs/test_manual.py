@@ -13,7 +13,9 @@ from tests.support.projects import REPOSITORY
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *REPOSITORY.glob("examples/*.md")]
 
 
-@pytest.mark.parametrize("page", ["docs/matrix.md", "docs/from-docker-run.md", "docs/python-api.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/matrix.md", "docs/from-docker-run.md", "docs/python-api.md", "docs/splitting.md"]
+)
 def test_the_page_is_true(project, page):
     need("bash", "samebuild", "cmake", "make", "gcc")
     assert run_page(REPOSITORY / page, project.path)

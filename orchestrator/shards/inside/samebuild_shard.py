@@ -17,8 +17,8 @@ from typing import Any
 import pytest
 
 _FOLDER = Path(__file__).parent
-_SHARD = "SAMEBUILD_SHARD"
-_CALL = "SAMEBUILD_SHARD_CALL"
+_SHARD = "SAMEBUILD_SPLIT"
+_CALL = "SAMEBUILD_SPLIT_CALL"
 _NOT_INHERITED = (_SHARD, _CALL, "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_SHARD_STATUS_FILE")
 # With these, a test is skipped or fails unless its neighbours ran first.
 _MARKS_OF_ORDER = frozenset({"dependency", "depends", "incremental", "order", "run"})
