@@ -114,13 +114,17 @@ def kernel_rows(by_entry: Mapping[str, Iterable[ArtifactComparison]]) -> list[Ke
 
 
 def kernel_tally(rows: Sequence[KernelRow]) -> str:
-    """Such as `72 kernels changed (3 began to spill, 8 more registers), 1 added`."""
+    """Such as `72 kernels changed (3 began to spill, 8 with more registers), 1 added`."""
     concerns: dict[str, Concern] = {}
     for detail in (detail for row in rows for detail in row.details if detail.kind == "kernel"):
         concerns[detail.name] = min(detail.concern, concerns.get(detail.name, detail.concern))
     counts = {concern: sum(each is concern for each in concerns.values()) for concern in Concern}
     one_sided = [f"{count} {each.label}" for each in (Concern.REMOVED, Concern.ADDED) if (count := counts.pop(each))]
-    worse = [f"{count} {each.label}" for each, count in counts.items() if count and each is not Concern.CHANGED]
+    worse = [
+        f"{count} {'with ' * (each is not Concern.BEGAN_TO_SPILL)}{each.label}"
+        for each, count in counts.items()
+        if count and each is not Concern.CHANGED
+    ]
     changed = f"{counted(sum(counts.values()), 'kernel')} changed" + f" ({', '.join(worse)})" * bool(worse)
     return ", ".join([changed, *one_sided])
 

@@ -42,7 +42,7 @@ def test_a_template_has_one_row_for_its_instantiations_archs_copies_and_entries(
     assert row.cells == ["ns::gemm", "2", "began to spill", "40 -> 48", "0 -> 264", "-", "-", "sm_90 sm_100"]
     assert (row.entries, row.files) == (["a", "b"], ["libx.so", "x.whl/x/libx.so"])
     assert [detail.cells[3] for detail in row.details] == ["78 -> 32", "40 -> 48"]
-    assert kernel_tally(rows) == "2 kernels changed (1 began to spill, 1 more registers)"
+    assert kernel_tally(rows) == "2 kernels changed (1 began to spill, 1 with more registers)"
 
 
 def test_what_matters_for_shipping_comes_first():
@@ -63,7 +63,7 @@ def test_what_matters_for_shipping_comes_first():
         "1 export lost: launch (in libx.so)",
         "1 arch lost: sm_70 (in libx.so)",
         "floor raised: GLIBC 2.9 -> 2.29 (in libx.so)",
-        "3 kernels changed (1 began to spill, 1 more registers), 1 removed, 1 added",
+        "3 kernels changed (1 began to spill, 1 with more registers), 1 removed, 1 added",
     ]
     assert [line.split()[0] for line in lines[5:10]] == ["gone()", "spills()", "fatter()", "edited()", "added()"]
 

@@ -27,6 +27,7 @@ def library(project):
 
 
 def compare(project, capsys, *arguments):
+    capsys.readouterr()
     code = main(["compare", *map(str, arguments), "--reports", str(project.path / "reports")])
     return code, capsys.readouterr().out
 
