@@ -21,6 +21,11 @@ def test_the_page_is_true(project, page):
     assert run_page(REPOSITORY / page, project.path)
 
 
+def test_the_page_on_kernels_is_true(project):
+    need("bash", "samebuild", "g++", "nvcc")
+    assert run_page(REPOSITORY / "docs/kernels.md", project.path)
+
+
 def test_the_tutorial_is_true(project):
     need("bash", "samebuild", "g++", "nvcc")
     shutil.copytree(REPOSITORY / "examples/saxpy", project.path, dirs_exist_ok=True)
