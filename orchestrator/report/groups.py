@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeVar
 
-from orchestrator.artifacts.verdicts import ArtifactComparison
+from orchestrator.artifacts.verdicts import ArtifactComparison, Cause
 from orchestrator.report.comparison_text import listed_causes
 from orchestrator.report.entry_view import EntryView
 from orchestrator.results.case_changes import without_place
@@ -58,6 +58,11 @@ def binary_groups(views: list[EntryView]) -> list[list[EntryView]]:
 
     changed = (view for view in views if view.changed_artifacts)
     return _alike(changed, lambda view: tuple(map(story, view.changed_artifacts)))
+
+
+def cause_groups(artifact: ArtifactComparison) -> list[list[Cause]]:
+    """Causes that say the same of different places, as of each library in a wheel."""
+    return _alike(listed_causes(artifact), lambda it: (it.cause, it.detail, *(change.name for change in it.changes)))
 
 
 def input_groups(views: list[EntryView]) -> list[list[EntryView]]:

@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping
 from markupsafe import Markup
 
 from orchestrator.report import steps
-from orchestrator.report.comparison_text import listed_causes, shipping_notes
+from orchestrator.report.comparison_text import shipping_notes
 from orchestrator.report.entry_view import baseline_name, changed_by_entry, entry_views, news_tile, worst_first
 from orchestrator.report.grid import embed, grid_data
 from orchestrator.report.groups import (
     binary_groups,
+    cause_groups,
     failure_groups,
     input_groups,
     news_groups,
@@ -61,7 +62,7 @@ def run_page(run: Run, cases: Mapping[str, CaseColumns], *, paged_logs: Collecti
         input_groups=input_groups,
         binary_groups=binary_groups(views),
         shipping_notes=shipping_notes(changed),
-        listed_causes=listed_causes,
+        cause_groups=cause_groups,
         kernels=Markup(embed(kernel_data(kernels))) if kernels else "",
         kernel_tally=tally,
         problem_groups=problem_groups(views),

@@ -1,11 +1,18 @@
 """An entry's steps as a reader needs them: who did each, what was reused and why, and which devices were held."""
 
+from orchestrator.report.wording import listed
 from orchestrator.results.record import EntryResult, Lease, StepRecord
 
 
+def shown_steps(entry: EntryResult) -> list[StepRecord]:
+    """The step that only saves the source runs nothing of the user's, so it matters only if it failed."""
+    return [step for step in entry.steps if step.name != "source" or not step.ok]
+
+
 def step_title(step: StepRecord, entry: EntryResult) -> str:
-    if step.shard is None:
-        return step.name
+    if step.shard is None:  # one step may run several suites, or `install` and `load`
+        others = (name for name in step.phases if name.startswith(("test", "load")))
+        return listed(list(dict.fromkeys([step.name, *others])))
     shards = {other.shard for other in entry.steps if other.name == step.name}
     return f"{step.name}, shard {step.shard + 1} of {max(len(shards), step.shard + 1)}"
 
@@ -22,7 +29,7 @@ def step_story(entry: EntryResult) -> str:
         return f"built anew because {because}" * because.endswith("changed")
     names: dict[str, list[str]] = {}
     follows_a_redone_step = False
-    for step in entry.steps:
+    for step in shown_steps(entry):
         # After one step was redone the next must be too. That needs no telling, unless it has a remedy of its own.
         if step.why and (step.reused or step.advice or not follows_a_redone_step):
             story = f"{'reused' if step.reused else 'redone'}: {step.why}" + f" ({step.advice})" * bool(step.advice)

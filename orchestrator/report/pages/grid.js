@@ -2,6 +2,7 @@
 // each open row.
 const FIRST_ROWS = 25;
 const MORE_ROWS = 200;
+const NAMED_ENTRIES = 12;
 const OUTCOMES = {
   p: ["✓", "passed", "good"],
   f: ["✕", "failed", "bad"],
@@ -153,7 +154,9 @@ class Grid {
       const { outcome, message, output, entries } = blocks.get(key);
       const [symbol, word, tone] = OUTCOMES[outcome];
       const [messageText, outputText] = [this.data.texts[message], this.data.texts[output]];
-      const places = entries.flatMap((entry, position) => [position ? "; " : " on ", ...this.place(entry, row)]);
+      const places = entries.length > NAMED_ENTRIES && !"fe".includes(outcome)
+        ? [` on ${entries.length} platforms`]
+        : entries.flatMap((entry, position) => [position ? "; " : " on ", ...this.place(entry, row)]);
       return [
         element("p", {}, element("b", { class: `ink ${tone}` }, `${symbol} ${word}`), ...places),
         ...(outputText.startsWith(messageText) ? [] : [element("p", { class: "mono lines" }, messageText)]),
