@@ -94,6 +94,7 @@ def _notes(artifact: ArtifactComparison) -> Iterator[tuple[int, str, str]]:
             lost[change.member].add(change.arch)
     for member, archs in lost.items():
         yield 1, f"{counted(len(archs), 'arch')} lost: {', '.join(sorted(archs, key=arch_order))}", member
+    bundled = {cause.member.rpartition("/")[2] for cause in artifact.causes if cause.cause == "added"}
     for cause in artifact.causes:
         if cause.cause == "exported-symbols" and cause.old and cause.where.endswith(".dynsym"):
             names = list(dict.fromkeys(map(template_of, cause.old)))
@@ -109,8 +110,9 @@ def _notes(artifact: ArtifactComparison) -> Iterator[tuple[int, str, str]]:
                 "the stack is now executable, and glibc 2.41 and later refuse to dlopen such a library",
                 cause.member,
             )
-        elif cause.cause == "needed" and cause.detail.startswith("NEEDED") and set(cause.new) - set(cause.old):
-            yield 4, f"now needs {_some([name for name in cause.new if name not in cause.old])}", cause.member
+        elif cause.cause == "needed" and cause.detail.startswith("NEEDED"):
+            if names := [name for name in cause.new if name not in cause.old and name not in bundled]:
+                yield 4, f"now needs {_some(names)}", cause.member
 
 
 def _explanation(artifact: ArtifactComparison, told: dict[object, str]) -> Iterator[str]:
