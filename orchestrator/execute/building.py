@@ -29,6 +29,7 @@ def build(container: StepContainer, phases: Phases, compilers: Compilers, blobs:
             run("build", "install")
     patterns = step.description.artifacts or (step.salvage if phases.failures else ())
     artifacts = _collect(container, phases, patterns, blobs) if patterns else []
+    compilers.look_for_stubs(artifacts, phases.run_folder)
     run("load")
     return artifacts
 

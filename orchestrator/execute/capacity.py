@@ -11,6 +11,8 @@ from orchestrator.errors import CancelledError
 
 # Taken for an entry that states no `memory`, and for each of its compilers.
 _ASSUMED_BYTES = 1 << 30
+# What a compiler must be able to count on before an entry may run more of them than its share of the cores.
+_AMPLE_BYTES = 4 << 30
 
 
 def _limits(*files: str) -> Iterator[list[int]]:
@@ -101,13 +103,18 @@ class Capacity:
                 return 1
             return min(self.parallel, len(self._unfinished)) or 1
 
-    def share(self, claim: "Claim") -> int:
-        """How many compilers an entry should run at once."""
+    def share(self, claim: "Claim", *, building: bool) -> int:
+        """How many jobs an entry should run at once.
+
+        A build cannot be told later that cores have fallen idle. So it starts with as many jobs as its memory amply
+        allows, and the kernel divides the cores among whichever entries still run. Tests may depend on their timing.
+        """
         if claim.cpus:
             return math.ceil(min(claim.cpus, self.cores))
         beside = self._side_by_side()
         memory_bytes = claim.memory_bytes or self.memory_bytes // beside
-        return max(1, min(math.ceil(self.cores / beside), memory_bytes // _ASSUMED_BYTES))
+        fair = min(math.ceil(self.cores / beside), memory_bytes // _ASSUMED_BYTES)
+        return max(1, fair, min(self.cores, memory_bytes // _AMPLE_BYTES) if building else 1)
 
 
 class Claim:
@@ -133,8 +140,8 @@ class Claim:
         yield
         self.enter(cancel)
 
-    def jobs(self) -> int:
-        return self._capacity.share(self)
+    def jobs(self, *, building: bool = False) -> int:
+        return self._capacity.share(self, building=building)
 
     def finish(self) -> None:
         self._capacity.leave(self, finished=True)

@@ -55,7 +55,8 @@ class Launcher:
 
     def _ready(self, container: StepContainer) -> None:
         container.place_sources()
-        container.jobs = self._step.description.pins.jobs or self._claim.jobs()
+        description = self._step.description
+        container.jobs = description.pins.jobs or self._claim.jobs(building=not description.is_test)
 
     @contextmanager
     def _on_devices(self, engine: Engine, image: str, parent: State | None) -> Iterator[StepContainer]:

@@ -1,14 +1,16 @@
 """A step's compilers: fingerprinted and set up before the build, and observed while it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.execute.container import StepContainer
 from orchestrator.execute.states import State
 from orchestrator.folders import key_of
 from orchestrator.plan.keys import Parts, digest
 from orchestrator.plan.step import Step
+from orchestrator.results.record import Artifact
 from orchestrator.results.toolchain import Toolchain
 
 
@@ -23,7 +25,8 @@ class Compilers:
     def __init__(self, container: StepContainer, parent: State | None, image_id: str) -> None:
         self._container = container
         self._files_key = key_of([image_id, parent and parent.name])
-        self.toolchain: Toolchain | None = parent.result.toolchain if parent else None
+        inherited = parent.result.toolchain if parent else None
+        self.toolchain: Toolchain | None = inherited and replace(inherited, objects=None)
 
     @property
     def _probe_key(self) -> str | None:
@@ -60,3 +63,10 @@ class Compilers:
         after = observed(self._container, before, watcher, cache_key=self._probe_key)
         used = {compiler.name: compiler for compiler in (*before.used, *after.used)}
         self.toolchain = replace(after, used=[used[name] for name in sorted(used)])
+
+    def look_for_stubs(self, artifacts: Iterable[Artifact], run_folder: Path) -> None:
+        from orchestrator.toolchains.traces import holding_stub_paths
+
+        if self.toolchain:
+            found = [*self.toolchain.stub_paths_in, *holding_stub_paths(artifacts, run_folder)]
+            self.toolchain = replace(self.toolchain, stub_paths_in=found)

@@ -11,6 +11,7 @@ from orchestrator.errors import EngineError
 from orchestrator.execute.container import StepContainer
 from orchestrator.plan.step import Script
 from orchestrator.results import logs
+from orchestrator.toolchains.workspace import WAY_OUT
 
 # How GoogleTest, `pytest -v` and `cargo test` announce a test. CTest's may run side by side.
 _BEGUN = re.compile(r"^(?:\[ RUN +\] (\S+)|(\S+\.py::\S.*?) |test (\S+) \.\.\. )", re.M)
@@ -48,7 +49,9 @@ def _hint(container: StepContainer, phase: str, log: Path) -> str | None:
     if container.step.image == HOST_IMAGE and logs.met_read_only_files(log):
         return "the host's files are read-only to it; install into $HOME or $MATRIX_PREFIX, or use an image"
     if not logs.wanted_network(log):
-        return None
+        from orchestrator.toolchains.traces import may_be_our_fault
+
+        return f"samebuild's compiler stubs may be the cause; to find out, {WAY_OUT}" if may_be_our_fault(log) else None
     if container.step.description.network:
         return "it could not reach the network; check this host's connection and proxy settings"
     return f"it tried to use the network, and has none; download in `setup`, or add `{phase}` to `network`"

@@ -34,6 +34,14 @@ class ObjectCounts:
     commonest_reason: str | None = None
     """Why objects were not cacheable."""
 
+    def __add__(self, other: "ObjectCounts") -> "ObjectCounts":
+        return ObjectCounts(
+            hit=self.hit + other.hit,
+            missed=self.missed + other.missed,
+            not_cacheable=self.not_cacheable + other.not_cacheable,
+            commonest_reason=max(self, other, key=lambda counts: counts.not_cacheable).commonest_reason,
+        )
+
     def __str__(self) -> str:
         refused = f", {self.not_cacheable} not cacheable ({self.commonest_reason})" if self.not_cacheable else ""
         return f"{self.hit} hit, {self.missed} missed{refused}"
@@ -51,7 +59,9 @@ class Toolchain:
     additions: list[str] = field(default_factory=list)
     """What samebuild added to make the build reproducible or fast."""
     objects: ObjectCounts | None = None
-    """None if the compiler cache was off, or nothing was compiled."""
+    """None if the compiler cache was off, or nothing was compiled in this run."""
+    stub_paths_in: list[str] = field(default_factory=list)
+    """The artifacts that hold the path of one of samebuild's stubs."""
 
 
 def describe(toolchain: Toolchain | None) -> str:

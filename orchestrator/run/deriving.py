@@ -13,9 +13,12 @@ from orchestrator.plan.resolved import ResolvedEntry, blank_result
 from orchestrator.results.changes import OPENED_FILE
 from orchestrator.results.masking import Masker, without_credentials
 from orchestrator.results.record import EntryResult, Evidence, Inputs
+from orchestrator.results.toolchain import ObjectCounts, Toolchain
 from orchestrator.run import suites, verdict
 from orchestrator.run.back_ends import wrong_back_end
 from orchestrator.run.reads import note_reads
+from orchestrator.toolchains.workspace import HOME as STUBS
+from orchestrator.toolchains.workspace import WAY_OUT
 
 _EVIDENCE = {"build": Evidence.BUILT, "install": Evidence.INSTALLED, "load": Evidence.LOADED}
 
@@ -57,6 +60,9 @@ def _gathered(resolved: ResolvedEntry, steps: Sequence[StepResult]) -> EntryResu
         result.artifacts += step.artifacts
         result.toolchain = step.toolchain or result.toolchain
         result.lease = step.record.lease or result.lease
+    if result.toolchain:
+        result.toolchain = _with_objects(result.toolchain, steps)
+        result.notes += _stub_notes(result.toolchain)
     for phase in result.phases:
         if phase.ok and phase.name in _EVIDENCE:
             result.evidence = _EVIDENCE[phase.name]
@@ -64,6 +70,21 @@ def _gathered(resolved: ResolvedEntry, steps: Sequence[StepResult]) -> EntryResu
     result.build_reused = bool(building) and all(record.reused for record in building)
     result.rebuilt_because = next((record.why for record in building if not record.reused), None)
     return result
+
+
+def _with_objects(toolchain: Toolchain, steps: Sequence[StepResult]) -> Toolchain:
+    """A reused step brings the counts of the run that made it."""
+    done = [step.toolchain for step in steps if step.toolchain and not step.record.reused]
+    counts = [each.objects for each in done if each.objects]
+    return replace(toolchain, objects=sum(counts, ObjectCounts()) if counts else None)
+
+
+def _stub_notes(toolchain: Toolchain) -> list[str]:
+    return [
+        f"{path} holds a path under {STUBS}, which exists only inside samebuild; record the compiler's name "
+        f"instead of its path, or else {WAY_OUT}"
+        for path in toolchain.stub_paths_in
+    ]
 
 
 def _inputs(resolved: ResolvedEntry, first: StepResult) -> Inputs:

@@ -66,20 +66,12 @@ def signature(entry: Entry, vendor: Vendor) -> str:
     return hashlib.sha256(repr(added).encode()).hexdigest()
 
 
-def prepare(
-    workspace: Workspace,
-    toolchain: Toolchain,
-    entry: Entry,
-    *,
-    ccache: bool,
-    image_key: str = "",
-    vendor: Vendor | None = None,
-) -> Assistance:
+def prepare(workspace: Workspace, toolchain: Toolchain, entry: Entry, *, ccache: bool, vendor: Vendor) -> Assistance:
     """Install the stubs, in one container call.
 
     With `ccache=False` nothing is taken from any ccache, yet the build sees the same paths and gives the same bytes.
     """
-    prelude = [_default(*pair) for pair in (vendor.arch_variables(entry.arch) if vendor else {}).items()]
+    prelude = [_default(*pair) for pair in vendor.arch_variables(entry.arch).items()]
     prelude += [] if ccache else ["export CCACHE_DISABLE=1 SCCACHE_RECACHE=1"]
     has_ccache = entry.ccache and in_range(toolchain.tools.get("ccache", "0"), _DEPEND_MODE)
     if not (entry.reproducible or entry.ccache):
@@ -91,7 +83,7 @@ def prepare(
         "sb_pin": "1" if entry.reproducible else "",
         "sb_nvcc_flag": _NVCC_FLAG,
         "sb_cudafe_flag": _CUDAFE_FLAG,
-        "sb_vendor_compilers": " ".join(map(posixpath.basename, vendor.compilers if vendor else ())),
+        "sb_vendor_compilers": " ".join(map(posixpath.basename, vendor.compilers)),
         "sb_ccache": CCACHE_PATH if entry.ccache and ccache else "",
         "sb_ccache_size": f"{max(_size_bytes() >> 10, 1)}Ki",
         "sb_signature": _stubs_digest(entry.reproducible),
@@ -117,7 +109,8 @@ def prepare(
 
 def _additions(entry: Entry, pin_nvcc: bool) -> list[str]:
     always = [
-        "gcc, clang: -frandom-seed with LTO or coverage; -ffile-prefix-map in a random temporary folder",
+        "gcc, clang: -frandom-seed with LTO or coverage; -ffile-prefix-map and -cuid in a random temporary folder",
+        "ld: a build-id that leaves out the name of a random temporary folder in RPATH",
         "ar, ranlib: D where it is not the default",
     ]
     nvcc = ["nvcc: temporary names without the process id; --frandom-seed for each object, where it has the option"]

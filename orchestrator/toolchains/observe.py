@@ -61,25 +61,21 @@ def observed(workspace: Workspace, toolchain: Toolchain, watcher: Watcher, *, ca
         toolchain,
         used=[used[name] for name in sorted(used)],
         used_from=" and ".join(sources) or UNKNOWN,
-        objects=_count_objects(log.text, toolchain.objects),
+        objects=_count_objects(log.text),
     )
 
 
-def _count_objects(text: str, before: ObjectCounts | None) -> ObjectCounts | None:
-    """Added to those of an earlier step, since reading the log empties it."""
+def _count_objects(text: str) -> ObjectCounts | None:
     outcomes = re.findall(r"^object (\w+) ?(.*)", text, re.MULTILINE)
-    if not outcomes:
-        return before
-    before = before or ObjectCounts()
     kinds = Counter(kind for kind, _ in outcomes)
     reasons = Counter(sorted(reason for _, reason in outcomes if reason))
-    reasons[before.commonest_reason] += before.not_cacheable
-    return ObjectCounts(
-        hit=before.hit + kinds["hit"],
-        missed=before.missed + kinds["miss"],
-        not_cacheable=before.not_cacheable + kinds["uncached"],
-        commonest_reason=reasons.most_common(1)[0][0],
+    counts = ObjectCounts(
+        hit=kinds["hit"],
+        missed=kinds["miss"],
+        not_cacheable=kinds["uncached"],
+        commonest_reason=reasons.most_common(1)[0][0] if reasons else None,
     )
+    return counts if outcomes else None
 
 
 def _read_log(text: str) -> Sightings:

@@ -77,8 +77,11 @@ sb_follow() {
     sb_target=$1
     for sb_hop in 1 2 3 4; do
         [ -f "$sb_target" ] && [ -r "$sb_target" ] && [ ! "$sb_target" -ef "$sb_any_ccache" ] || return 1
+        # The shell reads byte by byte, and a binary's first line is long.
+        sb_memo=/matrix/toolchain/scratch/binary-${sb_target##*/}
+        [ ! "$sb_target" -ef "$sb_memo" ] || return 0
         IFS= read -r sb_line <"$sb_target"
-        case $sb_line in '#!'*sh) ;; ?ELF*) return 0 ;; *) return 1 ;; esac
+        case $sb_line in '#!'*sh) ;; ?ELF*) ln -sf "$sb_target" "$sb_memo" || : && return ;; *) return 1 ;; esac
         sb_next=
         while read -r sb_line || [ -n "$sb_line" ]; do
             case $sb_next$sb_line in
@@ -130,9 +133,11 @@ fi 2>/dev/null
 
 sb_probe=
 case $PWD/:${sb_source##*/}$sb_output in
-# CMake's two probes of nvcc take over a second of every build, so they are cached too.
+# CMake's probes take up to a second of every build, so they are cached too.
 *:CMakeCUDACompilerABI.cu*/cmTC_*) sb_probe=abi ;;
-*/CompilerIdCUDA/:CMakeCUDACompilerId.cu) sb_probe=id sb_compiles=1 ;;
+*/CompilerIdCUDA/:CMakeCUDACompilerId.cu | */CompilerIdC/:CMakeCCompilerId.c | */CompilerIdCXX/:CMakeCXXCompilerId.cpp)
+    sb_probe=id sb_compiles=1
+    ;;
 */CMakeFiles/*:* | */meson-private/* | *conftest* | *cmTC_*) sb_ccache= ;;
 *)
     sb_log "$sb_real" $$
@@ -143,7 +148,6 @@ case $PWD/:${sb_source##*/}$sb_output in
     case $sb_kind:$sb_host in nvcc:?*) [ -d "$sb_host" ] || sb_log "$sb_host" $$ ;; esac
     ;;
 esac
-[ -z "$sb_probe" ] || [ "$sb_kind" = nvcc ] || sb_ccache=
 [ -n "$sb_kind$sb_refusal" ] || [ -z "$sb_compiles" ] || exec "$sb_real" "$@"
 
 # $sb_mapped is set if the object will not hold the names of the random folders.

@@ -157,7 +157,7 @@ BEGIN {
     need(ARGV[2], "", 1)
     key = family == "nvcc" ? ask_nvcc(quoted(ARGV[1]), arguments) : ask_driver(quoted(ARGV[1]), arguments)
     if (search == "") refuse("the compiler does not say what it would run")
-    key = ENVIRON["SAMEBUILD_SIGNATURE"] "\n" ENVIRON["PWD"] "\n" environment() key programs(ARGV[2])
+    key = ENVIRON["SAMEBUILD_SIGNATURE"] "\n" ENVIRON["PWD"] "\n" environment() key programs()
     gsub(/\/matrix\/toolchain\/scratch\/[^ "',\n]*|tmpxft_[0-9a-f]+_/, "", key)
     key = numbered(key, "<folder ", ">")
     if (probe) gsub(/cmTC_[0-9a-f]+|TryCompile-[A-Za-z0-9]+/, "", key)

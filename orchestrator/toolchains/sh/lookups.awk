@@ -38,7 +38,7 @@ function read_given(    line, kind, value) {
 
 # Fills chain[PASS, 1..], the folders in the order of the search. One that was passed over as missing or as a duplicate
 # has no known place, so it comes first and ends no search; nor does one that serves only "NAME".
-function read_search(    line, is_listing, is_firm, count) {
+function read_search(    line, is_listing, is_firm, exists, count) {
     pass_count = 1
     while ((getline line < (SCRATCH ".search")) > 0) {
         if (line ~ /search starts here:$/) {
@@ -47,12 +47,16 @@ function read_search(    line, is_listing, is_firm, count) {
         } else if (line ~ /^End of search list/) {
             chain_length[pass_count++] = count
             count = is_listing = is_firm = 0
-        } else if (is_listing ? sub(/^ /, "", line) : sub(/^ignoring [a-z]* directory "/, "", line) && sub(/"$/, "", line)) {
+        } else if (is_listing ? sub(/^ /, "", line) : line ~ /^ignoring [a-z]* directory "/) {
+            exists = line !~ /^ignoring nonexistent/
+            if (!is_listing) gsub(/^[^"]*"|"$/, "", line)
             if (line ~ /\((headermap|framework directory)\)$/) refuse("the search for headers is not understood")
             sub(/\/+$/, "", line)
             chain[pass_count, ++count] = line = line == "" ? "/." : spelled(line)
             firm[pass_count, count] = is_firm
             searched[line]
+            # A probe tells CMake which of the folders exist.
+            if (probe) checks = checks "[ " (exists ? "" : "! ") "-d " restorable(line) " ] || return\n"
         }
     }
     if (!--pass_count) refuse("the compiler does not say where it looks for headers")

@@ -43,8 +43,8 @@ function digest_of(path,    memo, digest) {
     return digest
 }
 
-# The lines of the key for all that was needed. `driver` alone may be a script.
-function programs(driver,    question, memo, line, answer, i, path, digest, text, runs, count, libraries, fresh) {
+# The lines of the key for all that was needed. hipcc is the one script that is known to do no more than it says.
+function programs(    question, memo, line, answer, i, path, digest, text, runs, count, libraries, fresh) {
     # Which libraries they load is asked once in a container.
     for (i = 1; i <= need_count; i++) if (must_run[needs[i]]) question = question " " needs[i]
     question = question " " ENVIRON["LD_LIBRARY_PATH"] " " ENVIRON["LD_PRELOAD"] "\t"
@@ -58,7 +58,7 @@ function programs(driver,    question, memo, line, answer, i, path, digest, text
     for (i = 1; i <= need_count; i++) {
         if ((path = found(needs[i])) == "") continue
         digest = digest_of(path)
-        if (must_run[needs[i]] && digest ~ /^script/ && needs[i] != driver) refuse("the compiler runs a script, " path)
+        if (must_run[needs[i]] && digest ~ /^script/ && path !~ /\/hipcc$/) refuse("the compiler runs a script, " path)
         if (must_run[needs[i]]) runs = runs " " quoted(path)
         text = text needs[i] " " digest
     }

@@ -1,0 +1,31 @@
+"""Signs of our stubs where they do not belong: in an artifact, or in the error that ended a build."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.artifacts.formats.reading import LimitError
+from orchestrator.results import logs
+from orchestrator.results.masking import SecretFinder
+from orchestrator.results.record import Artifact
+from orchestrator.toolchains.workspace import HOME
+
+_OURS = rf"{HOME}/|/tmp/build/|__samebuild|-ffile-prefix-map|-frandom-seed|-cuid="
+# A build prints our paths in every command that it echoes, so one counts only beside a complaint.
+_COMPLAINT = r"\b(?:error|fatal)(?::| +:)|No such file|not found|[Cc]annot |[Cc]ould not |does not exist"
+_SAME_SEED = r"(?:redefinition|multiple definition) of .{0,60}(?:_module_id_|__fatbinwrap_|_GLOBAL__N_)"
+_SUSPECT = rf"^(?=.*(?:{_OURS})).*(?:{_COMPLAINT})|{_SAME_SEED}"
+
+
+def may_be_our_fault(log: Path) -> bool:
+    return logs.has_match(log, _SUSPECT)
+
+
+def holding_stub_paths(artifacts: Iterable[Artifact], run_folder: Path) -> Iterator[str]:
+    """The paths of those that do, also inside an archive."""
+    for artifact in artifacts:
+        finder = SecretFinder({"a stub": f"{HOME}/"})
+        with suppress(LimitError):
+            finder.search(run_folder / artifact.file)
+        if finder.found:
+            yield artifact.path
