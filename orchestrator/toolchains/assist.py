@@ -47,7 +47,7 @@ _PROGRAMS = {
     "launcher": ("launcher.sh",),
     "pytorch-nvcc": ("pytorch-nvcc.sh",),
     "miss": ("folders.sh", "jobs.sh", "miss.sh"),
-    **{hook: (*_SHARED, f"{hook}.sh") for hook in ("nvcc-host", "nvcc-seed", "nvcc-fatbin")},
+    **{hook: (*_SHARED, "nvcc-hooks.sh", f"{hook}.sh") for hook in ("nvcc-host", "nvcc-seed", "nvcc-fatbin")},
 }
 
 

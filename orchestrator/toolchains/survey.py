@@ -25,8 +25,7 @@ _TOOLS = {
     "libc": "getconf GNU_LIBC_VERSION 2>/dev/null || { echo musl; ldd 2>&1 | grep ^Version; }",
     "cmake": "cmake --version",
     "python": "python3 -V 2>/dev/null || python -V",
-    "ccache": "command -v awk >/dev/null && stat -c %z / >/dev/null && find / -prune -cnewer / && "
-    "command -v sha256sum >/dev/null && ccache --version",
+    "ccache": "for name in awk stat sha256sum; do command -v $name >/dev/null || exit; done; ccache --version",
 }
 
 

@@ -40,6 +40,7 @@ for sb_argument in "$PWD" "$@"; do
     sb_note_folders "$sb_argument"
     case $sb_previous in
     -o | --output-file) sb_output=$sb_argument sb_previous= && continue ;;
+    -X*=*) ;;
     -include | -imacros | -M[FTQ] | -X*) sb_previous= && continue ;;
     -ccbin | --compiler-bindir) sb_host=$sb_argument ;;
     -x) sb_language=$sb_argument ;;
@@ -157,10 +158,15 @@ if [ -n "$sb_pin" ] && [ "$sb_kind" = nvcc ]; then
     case $NVCC_PREPEND_FLAGS in *nvcc-host*) ;; *) export NVCC_PREPEND_FLAGS="$sb_nvcc_flag $NVCC_PREPEND_FLAGS" ;; esac
     case $CUDAFE_FLAGS in *nvcc-seed*) ;; *) export CUDAFE_FLAGS="$sb_cudafe_flag $CUDAFE_FLAGS" ;; esac
     export SAMEBUILD_FOLDERS="$sb_folders"
+    sb_fatbin_flag='-Xfatbin=`/matrix/toolchain/nvcc-fatbin`'
     case $sb_stops:" $* $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS " in
     # sccache asks for the steps, and runs them without the shell that a hook needs.
     1:*) ;;
-    *' -G '* | *' --device-debug '*) NVCC_PREPEND_FLAGS='-Xfatbin=`/matrix/toolchain/nvcc-fatbin` '$NVCC_PREPEND_FLAGS ;;
+    *' -G '* | *' --device-debug '*) NVCC_PREPEND_FLAGS="$sb_fatbin_flag $NVCC_PREPEND_FLAGS" ;;
+    *' -lineinfo '* | *' --generate-line-info '*)
+        sb_mapped=1
+        [ -z "$sb_folders" ] || NVCC_PREPEND_FLAGS="$sb_fatbin_flag $NVCC_PREPEND_FLAGS"
+        ;;
     *) sb_mapped=1 ;;
     esac
     case "$sb_threaded$sb_stops$sb_probe $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS" in [!\ ]* | *' -t'* | *--threads*) sb_archs=0 ;; esac

@@ -148,19 +148,22 @@ function follow_lookups(    pair, parts, name, goes_on, done, pass, i) {
 
 # A file that changed during the compile may not be what the compiler saw. So may one behind a link that changed, or
 # in a folder that was moved into place. The build's own folders get new times for other reasons too.
-function check_nothing_changed(    path, files, above, installed, lines, newer) {
+function check_nothing_changed(    path, unseen, above, start) {
+    watched[start = SCRATCH ".start"]
     for (path in watched) {
-        files[path]
         for (; path ~ /\// && !(path in above); path = folder_of(path)) {
             above[path]
-            if (path ~ /^\// && path !~ /^\/(src|matrix|tmp$)/) installed[path]
+            if (!(path in changed_at)) unseen[path]
         }
     }
-    newer = "-prune -cnewer " SCRATCH ".start "
-    if (for_paths("exec find -H", files, newer "-print 2>/dev/null", lines) ||
-        for_paths("exec find", above, newer "-type l -print 2>/dev/null", lines) ||
-        for_paths("exec find", installed, newer "! -newer " SCRATCH ".start -print 2>/dev/null", lines))
-        refuse("a file changed during the compile")
+    examine(unseen)
+    start = changed_at[start]
+    for (path in above) {
+        if (changed_at[path] <= start) continue
+        if (kind_of[path] == "file" || path !~ /^(\.|\/src|\/matrix|\/tmp$)/ && modified_at[path] <= start) refuse(CHANGED)
+    }
+    examine(above, "as links")
+    for (path in above) if (kind_of[path] == "link" && changed_at[path] > start) refuse(CHANGED)
 }
 
 # Quoted for the notes, which a build with other random folders will run.
@@ -189,6 +192,7 @@ function write_dependency(path) {
 }
 
 BEGIN {
+    CHANGED = "a file changed during the compile"
     source = spelled(ENVIRON["SAMEBUILD_SOURCE"])
     probe = ENVIRON["SAMEBUILD_PROBE"]
     rules = ARGV[1]

@@ -1,12 +1,5 @@
-# nvcc runs each of its steps through `sh -c`, with its flags unquoted. So a flag that holds a command substitution
-# calls this script just before a step, however nvcc itself was called, and what it prints joins that step's flags.
-# Printing nothing leaves the step as it was, which is the answer to every surprise.
-
-# This one runs before the host compiler.
-sb_step=$(tr '\0' '\n' <"/proc/$PPID/cmdline")
-sb_step=${sb_step#*-c?} sb_step=${sb_step#--?}
-# With --threads, nvcc collects what each step prints.
-sb_step=${sb_step%"  > /"*"_stdout 2>"*}
+# Runs before nvcc's host compiler, in the way that `nvcc-hooks.sh` explains.
+sb_read_step
 
 sb_maps= sb_folders=$SAMEBUILD_FOLDERS
 set -f
@@ -32,6 +25,7 @@ sb_folder=${sb_input%%-"${sb_input##*/tmpxft_????????_????????-}"}.$$
 sb_prefix='tmpxft_[0-9a-f]\{8\}_[0-9a-f]\{8\}-[0-9]*_'
 
 sb_copy() {
+    [ ! -f "$sb_temporary/$1.plain" ] || mv "$sb_temporary/$1.plain" "$sb_temporary/$1"
     LC_ALL=C sed "/tmpxft_/{s|$sb_temporary/$sb_prefix||g;s|$sb_prefix||g;}" "$sb_temporary/$1" \
         >"$sb_folder/${1#tmpxft_*_*-*_}" || return
     LC_ALL=C sed -n 's|^#include "\(.*/\)\{0,1\}\(tmpxft_.*\)"$|\2|p' "$sb_temporary/$1" | while IFS= read -r sb_included; do

@@ -1,11 +1,11 @@
-# Runs before nvcc's front end, in the way that `nvcc-host.sh` explains.
+# Runs before nvcc's front end, in the way that `nvcc-hooks.sh` explains.
 
 # nvcc is the nearest ancestor that is not a shell.
 sb_pid=$PPID
 while read -r sb_pid sb_name sb_state sb_parent sb_rest <"/proc/$sb_pid/stat" || exit 0; do
     case $sb_name in *'sh)') sb_pid=$sb_parent ;; *) break ;; esac
 done
-sb_step=$(tr '\0' ' ' <"/proc/$PPID/cmdline")
+sb_read_step
 sb_input=${sb_step%.ii\"*}.ii
 sb_input=${sb_input##*\"}
 

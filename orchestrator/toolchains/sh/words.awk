@@ -2,6 +2,10 @@
 
 BEGIN {
     SCRATCH = ENVIRON["SAMEBUILD_SCRATCH"]
+    # By the first hexadecimal digit of a mode.
+    KINDS["8"] = "file"
+    KINDS["4"] = "folder"
+    KINDS["a"] = "link"
     folder_count = split(ENVIRON["SAMEBUILD_FOLDERS"], folders, " ")
 }
 
@@ -80,15 +84,17 @@ function for_paths(before, paths, after, lines,    path, batch, text) {
     return text == "" ? 0 : split(text, lines, "\n") - 1
 }
 
-# For each of the paths that exists, sets kind_of ("file", "folder" or ""), inode_of, size_of and version_of.
-function examine(paths,    lines, count, field, path) {
-    count = for_paths("exec stat -L -c '%f|%d|%i|%s|%y|%z|%n'", paths, "2>/dev/null", lines)
+# For each of the paths that exists, sets kind_of, inode_of, size_of, modified_at, changed_at and version_of.
+function examine(paths, as_links,    lines, count, field, path) {
+    count = for_paths("exec stat " (as_links ? "" : "-L ") "-c '%f|%d|%i|%s|%y|%z|%n'", paths, "2>/dev/null", lines)
     for (; count > 0; count--) {
         split(lines[count], field, "|")
         path = substr(lines[count], length(field[1] field[2] field[3] field[4] field[5] field[6]) + 7)
-        kind_of[path] = field[1] ~ /^8...$/ ? "file" : field[1] ~ /^4...$/ ? "folder" : ""
+        kind_of[path] = KINDS[substr(field[1], 1, 1)]
         inode_of[path] = field[2] ":" field[3]
         size_of[path] = field[4]
+        modified_at[path] = field[5]
+        changed_at[path] = field[6]
         # The device is left out, since each container has its own.
         version_of[path] = field[3] " " field[4] " " field[5] " " field[6]
     }
