@@ -196,19 +196,13 @@ def random_options(chance):
 def random_change(chance, number):
     name = chance.choice(NAMES)
     path = f"{chance.choice([*FOLDERS, '.'])}/{name}"
-    return chance.choice(
-        [
-            *[
-                f'mkdir -p "$(dirname {path})"; rm -f {path}; printf %s {shlex.quote(random_header(chance, number, name))} >{path}'
-            ]
-            * 4,
-            f"rm -f {path}",
-            f"rm -f {path}",
-            f"ln -sfn {chance.choice(FOLDERS)} link",
-            f"echo {shlex.quote(random_options(chance))} >options",
-            f"echo >unused{number}.h",
-        ]
-    )
+    written = f"rm -f {path}; {write(path, random_header(chance, number, name))}"
+    others = [
+        f"ln -sfn {chance.choice(FOLDERS)} link",
+        f"echo {shlex.quote(random_options(chance))} >options",
+        f"echo >unused{number}.h",
+    ]
+    return chance.choice([written] * 4 + [f"rm -f {path}"] * 2 + others)
 
 
 @pytest.mark.parametrize(("compiler", "seed"), [("gcc", 1), ("gcc", 2), ("clang-19", 3)])
