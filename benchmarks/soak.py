@@ -201,7 +201,7 @@ def soak(project, daemon, *, runs, seed):
     print("| Fault | Runs | Runs that broke an invariant |\n| --- | --- | --- |")
     print(*(f"| {name} | {count} | {broken[name]} |" for name, count in faults.most_common()), sep="\n")
     print(f"\nEntries: {dict(bench.statuses.most_common())}")
-    print(f"Readable at the end: {len(readable_runs(bench.reports))} of {len(run_ids(bench.reports))} runs")
+    print(f"Readable at the end: {len(readable_runs(bench.reports))} of {len(bench.records)} runs")
     cleaned = project.start("clean", "--older-than", "1s", "--max-size", "1KiB", "--keep", "1")
     said = "".join(cleaned.communicate())
     harm = [*bench.belongings.harm(), *[said] * bool(cleaned.returncode)]

@@ -18,6 +18,7 @@ _BEGUN = re.compile(r"^(?:\[ RUN +\] (\S+)|(\S+\.py::\S.*?) |test (\S+) \.\.\. )
 _ENDED = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\]|\A\s*(PASSED|FAILED|SKIPPED|ERROR|XFAIL|XPASS|ok|ignored)\b", re.M)
 _CTEST_BEGUN = re.compile(r"^ +Start +(\d+): (.+)", re.M)
 _CTEST_ENDED = re.compile(r"^ *\d+/\d+ Test +#(\d+): ", re.M)
+_XDIST_ENDED = re.compile(r"^\[gw\d+\] .*?[A-Z]+ (\S+\.py::\S+)", re.M)
 _PYTEST_BANNER = re.compile(r"^=+ .* =+$|^!+ KeyboardInterrupt", re.M)
 _PYTEST_INTERRUPTED = re.compile(r"^(\S.*\.py):(\d+): KeyboardInterrupt", re.M)
 
@@ -64,6 +65,8 @@ def _hung_test(container: StepContainer, text: str) -> str | None:
         return ", ".join(running[:3])
     # pytest's summary, after the interrupt, names tests too.
     run = _PYTEST_BANNER.split(text.rpartition("= test session starts =")[2])[0]
+    if ended := set(_XDIST_ENDED.findall(run)):
+        return ", ".join([name for _, name, _ in _BEGUN.findall(run) if name and name not in ended][:3])
     if (begun := list(_BEGUN.finditer(run))) and not _ENDED.search(run[begun[-1].end() :]):
         return next(filter(None, begun[-1].groups()))
     if not (places := _PYTEST_INTERRUPTED.findall(text)):

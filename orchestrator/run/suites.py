@@ -30,6 +30,7 @@ _DEPTH_OF_RESULTS = len(("entries", "ENTRY", "junit", "SUITE"))
 _FIRST_SHELL_CODE = 126
 """From here on an exit code is the shell's, and no runner's way to say that tests failed."""
 _PYTEST_ABORTED = (3, 4)
+_CTEST_PROGRESS = re.compile(r"^ *(\d+)/(\d+) Test +#", re.M)
 _PYTEST_STOPPING = re.compile(r"^!+ (stopping after|[\w.]*Interrupt|_pytest\.outcomes\.Exit)", re.M)
 
 
@@ -135,8 +136,8 @@ def _judge(run: SuiteRun, run_folder: Path, masker: Masker) -> _Judged:
     if failure and (failure.cut_short or not broken or (phase.exit_code or 0) >= _FIRST_SHELL_CODE):
         although = ", although its report shows no failure" * bool(cases and not broken and not failure.cut_short)
         failures.append(replace(failure, reason=failure.reason + although, hides_tests=True))
-    elif any(report.interrupted for report in reports) or (broken and from_pytest and _gave_up(phase, run_folder)):
-        problems.append("pytest stopped before it had run all its tests")
+    elif any(report.interrupted for report in reports) or (broken and _gave_up(phase, run_folder, from_pytest)):
+        problems.append("the runner stopped before it had run all its tests")
     elif not run.reached_end:
         problems.append(_STOPPED_EARLY)
     if broken:
@@ -152,11 +153,12 @@ def _judge(run: SuiteRun, run_folder: Path, masker: Masker) -> _Judged:
     return _Judged(as_failed(phase, run_folder) if failures and not failure else phase, cases, failures, kept, shard)
 
 
-def _gave_up(phase: Phase, run_folder: Path) -> bool:
-    """For a pytest whose tests failed. After `-x`, neither its report nor its exit code tells that some never ran."""
-    return phase.exit_code in _PYTEST_ABORTED or bool(
-        _PYTEST_STOPPING.search(last_text(run_folder / (phase.log or "")))
-    )
+def _gave_up(phase: Phase, run_folder: Path, from_pytest: bool) -> bool:
+    """After `pytest -x` or `ctest --stop-on-failure`, only the log tells that some tests never ran."""
+    text = last_text(run_folder / (phase.log or ""))
+    if from_pytest:
+        return phase.exit_code in _PYTEST_ABORTED or bool(_PYTEST_STOPPING.search(text))
+    return any(done != total for done, total in _CTEST_PROGRESS.findall(text)[-1:])
 
 
 def _read_reports(

@@ -19,7 +19,7 @@ from orchestrator.sources.git_index import IndexRow, write_index
 from orchestrator.sources.history import History, repository_format, shallow_commits
 from orchestrator.sources.work_tree import SUBMODULE_MODE, Staged, WorkTree
 
-_FORMAT = 1
+_FORMAT = 2
 _SUBMODULES = ".gitmodules"
 # Files are compared as they are, and by size and time alone. Those that the checkout converted are marked as trusted.
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"
@@ -63,7 +63,8 @@ class Metadata:
             (folder / "refs").mkdir()
             _write(
                 folder / "packed-refs",
-                "# pack-refs with:\n" + "".join(f"{refs[name]} {name}\n" for name in sorted(refs)),
+                "# pack-refs with: sorted \n"
+                + "".join(f"{refs[name]} {name}\n" for name in sorted(refs, key=os.fsencode)),
             )
             _write(folder / "HEAD", f"ref: refs/heads/{tree.branch}\n" if tree.branch else f"{tree.commit}\n")
             if shallow:

@@ -67,11 +67,14 @@ def test_only_the_failure_that_the_matrix_describes_is_known(run, image):
     assert run(entries, selectors=["known-failure: test"]).run.exit_code == 0
 
 
-def test_a_known_failure_needs_a_pytest_that_ran_to_its_end(run, project, docker):
-    project.write({"t.py": TESTS})
+def test_a_known_failure_needs_a_runner_that_ran_to_its_end(run, project, docker):
+    project.write({"t.py": TESTS, "CTestTestfile.cmake": "add_test(old false)\nadd_test(fine true)\n"})
+    ctest = "ctest --output-junit $MATRIX_RESULTS/a.xml"
     entries = {
         "known-failure: by its output": known("test", run_pytest("old fine"), log="driver bug 中"),
         "failed: a warning fits": known("test", run_pytest("fine new"), log="driver bug 中"),
+        "known-failure: ctest": known("test", ctest, tests="old"),
+        "failed: ctest stops": known("test", f"{ctest} --stop-on-failure", tests="old"),
         "failed: aborted": known("test", run_pytest("old abort new"), tests="test_old"),
         "failed: first failure only": known("test", run_pytest("old new", "-x"), tests="test_old"),
         "failed: second line": known("test", [run_pytest("old"), run_pytest("new", file="b")], tests="test_old"),
