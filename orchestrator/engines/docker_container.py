@@ -242,7 +242,7 @@ class DockerContainer:
         )
         with calling("save the container's files"):
             # Only the idle shell is running, so it needs no pause.
-            self._api.commit(self._name, SAVED_REPOSITORY, item.name, pause=False, changes=changes)
+            self._api.commit(self._name, SAVED_REPOSITORY, item.name, message=image, pause=False, changes=changes)
             size_bytes = int(self._api.history(image)[0]["Size"])
         # The daemon counts bytes, where the disk gives each file whole blocks.
         return Saved(image, size_bytes + BLOCK_BYTES * sum(int(n) for n in new_files if n.isdigit()), in_daemon=True)

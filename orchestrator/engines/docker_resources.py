@@ -94,14 +94,30 @@ def orphaned_images(api: Client) -> list[Resource]:
 
     Another container may have this host's name and cache path, so the process that saved one must have ended too.
     """
+    orphans = []
     with calling("list images"):
         images = api.images(filters={"label": f"{CACHE_LABEL}={cache_id()}"})
-    return [
-        Resource(ResourceKind.SAVED, name, 0, image["Created"], partial(remove_image, api, name))
-        for image in sorted(images, key=lambda image: (image["Created"], image["Size"]), reverse=True)
-        for name in _tags(image, SAVED_REPOSITORY)
-        if is_gone(image["Labels"].get(OWNER_LABEL, "")) and not read_label(name.partition(":")[2])
-    ]
+        for image in sorted(images, key=lambda image: (image["Created"], image["Size"]), reverse=True):
+            if is_gone(image["Labels"].get(OWNER_LABEL, "")):
+                orphans += [
+                    Resource(ResourceKind.SAVED, name, 0, image["Created"], partial(remove_image, api, handle))
+                    for name, handle in _saved_names(api, image)
+                    if not read_label(name.partition(":")[2])
+                ]
+    return orphans
+
+
+def _saved_names(api: Client, image: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each with what to remove it by.
+
+    A daemon that is killed while it saves leaves the image untagged. Its comment then tells it from an image that the
+    user made from ours, which inherits the labels.
+    """
+    yield from ((name, name) for name in _tags(image, SAVED_REPOSITORY))
+    if not set(image["RepoTags"] or ()) - {"<none>:<none>"}:
+        with suppress(docker.errors.NotFound):
+            if (comment := api.inspect_image(image["Id"])["Comment"]).startswith(f"{SAVED_REPOSITORY}:"):
+                yield comment, image["Id"]
 
 
 def _built_images(api: Client) -> Iterator[Resource]:

@@ -73,13 +73,6 @@ def read_report(path: Path, *, suite: str) -> JUnitReport | None:
     return reader.report
 
 
-def read_junit(path: Path, *, suite: str) -> list[Case]:
-    """Only the cases, of a file that has to be JUnit."""
-    if not (report := read_report(path, suite=suite)):
-        raise UnreadableReportError(f"{path.name}: not JUnit: its root is neither <testsuites> nor <testsuite>")
-    return report.cases
-
-
 def _check_file(path: Path) -> None:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):

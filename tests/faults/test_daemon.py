@@ -11,9 +11,11 @@ import pytest
 from docker.errors import APIError
 
 from orchestrator.engines import docker_api
+from orchestrator.engines.docker_container import SAVED_REPOSITORY
 from orchestrator.engines.docker_engine import DockerEngine
 from orchestrator.engines.seam import ContainerSpec
 from orchestrator.errors import EngineError
+from orchestrator.folders import cache_id
 from tests.faults.aftermath import assert_ends, assert_tidy, await_logs, containers, hang
 from tests.support.reports import junit
 
@@ -84,6 +86,21 @@ def test_a_container_that_is_lost_says_how(project, entries, finish, docker):
             docker.client.api.kill(container)
     assert_ends(finish(process), {"killed": ("error", "killed from outside")})
     assert_tidy(project, docker)
+
+
+def test_an_image_that_a_killed_daemon_left_untagged_is_removed_but_not_the_users(project, entries, docker):
+    entries({"e": {"setup": "true", "test": junit()}}, image=docker.tiny_image)
+    project.run()
+    api = docker.client.api
+    saved = api.images(filters={"label": f"samebuild.cache={cache_id()}"})[0]
+    container = api.create_container(saved["Id"], "true")
+    ours, users = (api.commit(container, message=text)["Id"] for text in (f"{SAVED_REPOSITORY}:state-lost", ""))
+    api.remove_container(container)
+    project.run()
+    present = api.images(all=True, quiet=True)
+    api.remove_image(users, noprune=True)
+    assert ours not in present and users in present
+    assert api.inspect_image(saved["Id"])["Comment"] == saved["RepoTags"][0]
 
 
 def test_a_context_is_followed_and_an_unknown_one_is_refused(project, entries, docker, isolated):

@@ -17,7 +17,7 @@ from orchestrator.report.terminal import format_run
 from orchestrator.report.wording import duration
 from orchestrator.report.write import write_reports
 from orchestrator.results.cases import Case, Outcome, count
-from orchestrator.results.junit import read_junit
+from orchestrator.results.junit import read_report
 from orchestrator.results.record import EntryResult, Run, Status, StepRecord, Suite
 from orchestrator.results.runs import StoredRun
 from orchestrator.results.toolchain import ObjectCounts, Toolchain
@@ -107,7 +107,7 @@ def test_the_merged_junit_shows_what_the_tests_do_not(tmp_path, fields, outcomes
     stored = new_run(tmp_path)
     add_entry(stored, "a", **fields)
     write_reports(stored)
-    cases = read_junit(stored.folder / "junit.xml", suite="")
+    cases = read_report(stored.folder / "junit.xml", suite="").cases
     assert [case.outcome for case in cases] == outcomes
     root, counts = ElementTree.parse(stored.folder / "junit.xml").getroot(), count(cases)
     totals = [int(root.get(name)) for name in ("tests", "failures", "errors", "skipped")]
@@ -118,7 +118,7 @@ def test_a_killed_run_is_not_green_anywhere(tmp_path):
     stored = new_run(tmp_path, finished=False)
     add_entry(stored, "a", cases=[PASS])
     write_reports(stored)
-    assert count(read_junit(stored.folder / "junit.xml", suite="")).errored == 1
+    assert count(read_report(stored.folder / "junit.xml", suite="").cases).errored == 1
     for name in ("summary.md", "index.html", "junit.xml"):
         assert "has not finished" in (stored.folder / name).read_text()
 

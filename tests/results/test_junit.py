@@ -18,7 +18,8 @@ def read(tmp_path_factory):
 
     def read(content):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return junit.read_junit(path, suite="unit")
+        report = junit.read_report(path, suite="unit")
+        return report and report.cases
 
     return read
 
@@ -26,9 +27,11 @@ def read(tmp_path_factory):
 def test_the_public_corpus_is_counted_as_its_runners_count_it():
     folder = corpus("junit")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        if expected.get("unreadable"):
+        if name == "not-junit.xml":
+            assert junit.read_report(folder / name, suite="") is None
+        elif expected.get("unreadable"):
             with pytest.raises(UnreadableReportError, match=name):
-                junit.read_junit(folder / name, suite="")
+                junit.read_report(folder / name, suite="")
         else:
             report = junit.read_report(folder / name, suite="")
             assert bool(report.contradiction) == (name == "header-only.xml"), name
@@ -138,7 +141,6 @@ def test_a_header_may_not_claim_failures_that_no_case_shows(tmp_path, header, ca
     [
         ("", "empty"),
         ('<testsuite>\n<testcase name="t"/>\n<testca', "report.xml:3: cut off"),
-        ("<html/>", "not JUnit"),
         ("1 passed", "not valid XML"),
         ('<?xml version="1.0" encoding="nonsense"?><testsuite/>', "encoding"),
         ('<!DOCTYPE t [<!ENTITY a "aaaa">]><testsuite name="&a;"/>', "entities"),
@@ -158,13 +160,13 @@ def test_the_limit_of_size(tmp_path):
     with (tmp_path / "big.xml").open("wb") as file:
         file.truncate(junit.MAX_FILE_BYTES + 1)
     with pytest.raises(UnreadableReportError, match="larger than the limit"):
-        junit.read_junit(tmp_path / "big.xml", suite="")
+        junit.read_report(tmp_path / "big.xml", suite="")
 
 
 def test_a_pipe_is_refused_without_waiting(tmp_path):
     os.mkfifo(tmp_path / "pipe.xml")
     with pytest.raises(UnreadableReportError, match="not a regular file"):
-        junit.read_junit(tmp_path / "pipe.xml", suite="")
+        junit.read_report(tmp_path / "pipe.xml", suite="")
 
 
 def test_huge_output_keeps_both_ends(read):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.results.cases import Case, Outcome, count
-from orchestrator.results.junit import read_junit
+from orchestrator.results.junit import read_report
 from orchestrator.results.record import Counts
 from orchestrator.shards import splitting
 from orchestrator.shards.counting import Shard, count_once
@@ -40,7 +40,7 @@ class Split:
             self.exit_codes.append(subprocess.run(["bash", "-c", whole], cwd=folder, env=variables).returncode)
             self.shards[index] = Shard(
                 index=index,
-                reports={path.name: read_junit(path, suite="") for path in sorted(results.iterdir())},
+                reports={path.name: read_report(path, suite="").cases for path in sorted(results.iterdir())},
                 ledger=subprocess.check_output(["sh", "-c", splitting.print_ledger(folder=own)], text=True),
             )
         self.cases, self.problems = count_once(list(self.shards.values()), shards)
