@@ -22,7 +22,6 @@ from orchestrator.engines.docker_api import Client, calling
 from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Image, Saved
 from orchestrator.engines.shell import Shell
 from orchestrator.errors import CancelledError, EngineError, UnavailableError
-from orchestrator.store.blobs import BLOCK_BYTES
 
 OWNER_LABEL = "samebuild.owner"
 SAVED_REPOSITORY = "samebuild-saved"
@@ -34,7 +33,6 @@ _MEMORY_KILLS = """cd /sys/fs/cgroup; for file in memory.events memory/memory.oo
 # /dev/zero is made when the container starts, so what is newer than it is the container's work.
 _HAND_BACK = """kill -9 -1; for top; do
 find "$top" -xdev -user 0 -cnewer /dev/zero -exec chown -h "$(stat -c %u:%g "$top")" {} +; done"""
-_COUNT_NEW_FILES = 'find /src /matrix /tmp "$HOME" -xdev -cnewer /dev/zero 2>/dev/null | wc -l'
 _START_HINTS = {
     "exec format error": "The image is for another processor; choose another, or install qemu-user-static.",
     "/bin/sh": "The image needs a /bin/sh.",
@@ -235,7 +233,6 @@ class DockerContainer:
 
     def save(self, item: Path, *, like: Image | None = None) -> Saved:
         self._carry_volumes(image_volumes.SAVE)
-        new_files = self.shell.capture(_COUNT_NEW_FILES)[1].split()
         image = f"{SAVED_REPOSITORY}:{item.name}"
         changes = (
             [f"USER {like.user or 0}", *(f"VOLUME {json.dumps([path])}" for path in like.volumes)] if like else None
@@ -244,8 +241,7 @@ class DockerContainer:
             # Only the idle shell is running, so it needs no pause.
             self._api.commit(self._name, SAVED_REPOSITORY, item.name, message=image, pause=False, changes=changes)
             size_bytes = int(self._api.history(image)[0]["Size"])
-        # The daemon counts bytes, where the disk gives each file whole blocks.
-        return Saved(image, size_bytes + BLOCK_BYTES * sum(int(n) for n in new_files if n.isdigit()), in_daemon=True)
+        return Saved(image, size_bytes, in_daemon=True)
 
     def _carry_volumes(self, action: str) -> None:
         if self._volumes and not self._run_as_root(image_volumes.script(action, self._volumes, mounted=self._mounted)):

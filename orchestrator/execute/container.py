@@ -119,6 +119,12 @@ class StepContainer:
         """Remove the files of ours that no key covers, before the container is saved."""
         self.shell.capture(f"rm -rf {SCRIPT_PATH} {PRELUDE_PATH} {CERTIFICATES_PATH}")
 
+    def count_new_files(self) -> int:
+        """In the folders where builds write. /dev/zero is made when a container starts."""
+        folders = f'{self.step.description.pins.source_path} {OWN_PATH} /tmp "$HOME"'
+        said = self.shell.capture(f"find {folders} -xdev -cnewer /dev/zero 2>/dev/null | wc -l")[1]
+        return int(said) if said.strip().isdigit() else 0
+
     def check_room(self) -> None:
         """After a failure. Raises EngineError if the container's disk is full, which few tools say in so many words."""
         if self.shell.capture(_IS_FULL)[0].ok:

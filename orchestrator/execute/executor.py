@@ -134,7 +134,10 @@ class _Execution:
         """Of its key: the description's, and what only this host can tell."""
         step, description = self._step, self._step.description
         parts = keys.described(description)
-        parts["the host's toolchain" if step.image == HOST_IMAGE else _IMAGE] = image.id
+        if step.image != HOST_IMAGE:
+            parts[_IMAGE] = image.id
+        elif step.name != SOURCE_STEP:
+            parts["the host's toolchain"] = image.id
         if self._parent and self._parent.name:
             parts[reasons.PARENT] = self._parent.name
         if step.name != SOURCE_STEP and (driver := driver_digest(description.vendor)):

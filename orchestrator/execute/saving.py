@@ -17,6 +17,7 @@ from orchestrator.plan.keys import Parts, step_key
 from orchestrator.plan.step import SOURCE_STEP, Step
 from orchestrator.results.masking import SHORTEST_SOUGHT, Masker, SecretFinder
 from orchestrator.results.record import EntryResult
+from orchestrator.store.blobs import BLOCK_BYTES
 from orchestrator.store.items import Label
 
 
@@ -37,6 +38,7 @@ class Saver:
         self._urls = [text for text in texts if "@" in text and Masker(urls=[text])] if description.scripts else []
         self._before: additions.Listing | None = None
         self._watch: Watch | None = None
+        self._added_files = 0
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -67,6 +69,8 @@ class Saver:
         follows_lasting = not parent or parent.lasting or parent.parts["the step"] == "setup"
         lasting = step.reuse.write and follows_lasting and not (step.reuse.obstacle or holds_secret or phases.failures)
         item = states.new_item(parts)
+        # A daemon counts bytes, where the disk gives each file whole blocks.
+        slack_bytes = 0 if engine == "embedded" else BLOCK_BYTES * max(self._added_files, container.count_new_files())
         saved = container.container.save(item.folder)
         state = State(
             name=name,
@@ -85,7 +89,7 @@ class Saver:
             item=item,
         )
         label = Label(
-            size_bytes=saved.size_bytes,
+            size_bytes=saved.size_bytes + slack_bytes,
             needs=parent.item.name if parent else None,
             series=series_of(step),
             only_for=None if lasting else self._host.run,
@@ -108,6 +112,7 @@ class Saver:
             finder = SecretFinder(self._secrets, urls=self._urls)
             with suppress(UnavailableError):
                 found = additions.additions(self._container.container, self._before)
+                self._added_files = len(found.added)
                 content = additions.content_digest(self._container.container, found, finder.update)
                 too_short = any(len(value) < SHORTEST_SOUGHT for value in self._secrets.values())
                 return content, bool(finder.found) or too_short

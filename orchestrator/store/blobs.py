@@ -37,7 +37,7 @@ class Arrival:
             self._path.chmod(0o444)
             target.parent.mkdir(exist_ok=True)
             self._path.replace(target)
-            self._blobs.added_bytes += size_bytes + -size_bytes % BLOCK_BYTES
+            self._blobs.note_added(sha256, size_bytes)
         return sha256
 
 
@@ -58,6 +58,10 @@ class Blobs:
                 return False
             self._verified.add(sha256)
         return True
+
+    def note_added(self, sha256: str, size_bytes: int) -> None:
+        self._verified.add(sha256)
+        self.added_bytes += size_bytes + -size_bytes % BLOCK_BYTES
 
     @contextmanager
     def arrival(self) -> Iterator[Arrival]:
