@@ -1,7 +1,9 @@
 """What the kernel's compute driver, KFD, says about AMD-style cards: their arch and the processes on them."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.devices.device import Device
 from orchestrator.devices.host import host_path, read_file
@@ -28,6 +30,14 @@ def add_kfd_facts(devices: list[Device]) -> list[Device]:
         replace(device, arch=archs.get(device.pci, device.arch), pids=(*device.pids, *pids.get(device.pci, ())))
         for device in devices
     ]
+
+
+def kfd_files() -> Iterator[tuple[Path, str]]:
+    """The files that say which card has which arch, each cut down to the lines that matter."""
+    for node in sorted(host_path(f"{_KFD}/topology/nodes").glob("*")):
+        lines = re.findall(r"(?m)^(?:domain|location_id|gfx_target_version) .*", read_file(node / "properties"))
+        yield node / "properties", "\n".join(lines)
+        yield node / "gpu_id", read_file(node / "gpu_id")
 
 
 def _processes_on(gpu_id: str) -> list[str]:

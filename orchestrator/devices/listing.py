@@ -22,17 +22,20 @@ def is_installed(vendor: Vendor) -> bool:
     return bool(vendor.list) or any(find_tool(vendor, listing.command) for listing in vendor.listings)
 
 
-def list_devices(vendor: Vendor, *, folder: Path, cancel: Event | None = None) -> list[Device]:
-    """The cards as they are now, by index. A `list` command runs in `folder`.
+def list_devices(
+    vendor: Vendor, *, folder: Path, cancel: Event | None = None, run: Callable[[str], ToolOutput] | None = None
+) -> list[Device]:
+    """The cards as they are now, by index. A `list` command runs in `folder`, unless `run` runs the commands.
 
     Raises NoDeviceError if the tool is absent, hangs, fails or cannot be understood.
     """
     if not vendor.has_devices:
         raise NoDeviceError(f"the vendor {vendor.name} has no devices; set the entry's `vendor`, or give this a `list`")
     if vendor.list:
-        devices = _list_custom(vendor, ask_shell(vendor, vendor.list, folder=folder, cancel=cancel))
+        devices = _list_custom(vendor, (run or partial(ask_shell, vendor, folder=folder, cancel=cancel))(vendor.list))
     else:
-        devices = read_listings(vendor, partial(ask, vendor, cancel=cancel))
+        # Where one command lists both cards and processes, it runs once.
+        devices = _list_built_in(vendor, run or cache(partial(ask, vendor, cancel=cancel)))
     if len(devices) > MAX_DEVICES:
         raise NoDeviceError(f"the {vendor.name} listing has more than {MAX_DEVICES} devices")
     for kind, names in (("id", [each.id for each in devices]), ("index", [str(each.index) for each in devices])):
@@ -50,9 +53,7 @@ def _list_custom(vendor: Vendor, answer: ToolOutput) -> list[Device]:
         raise NoDeviceError(f"vendors.{vendor.name}.list must print a JSON list of devices: {error}") from None
 
 
-def read_listings(vendor: Vendor, run: Callable[[str], ToolOutput]) -> list[Device]:
-    """The cards as the vendor's own tools tell them. `run` is given each command once."""
-    run = cache(run)
+def _list_built_in(vendor: Vendor, run: Callable[[str], ToolOutput]) -> list[Device]:
     devices = _first_listing(vendor, run)
     indexes = tuple(sorted(device.index for device in devices))
     devices = [replace(device, listed_with=indexes) for device in devices]

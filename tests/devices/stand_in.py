@@ -184,16 +184,15 @@ class StandInHost:
 
     def publish(self, **scripts):
         """Make the tool print the cards as they are now. `first` is shell text that it runs before anything else."""
-        outputs = getattr(smi_outputs, self.name)(self.cards)
+        self.tool(self.kind.tool, getattr(smi_outputs, self.name)(self.cards), **scripts)
+
+    def tool(self, path, outputs, first=""):
         cases = "".join(
             f"{'*'.join(map(shlex.quote, pattern.split('*')))}) printf %s {shlex.quote(text)} ;;\n"
             for pattern, text in outputs.items()
         )
-        script = (
-            f'#!/bin/sh\n{scripts.get("first", "")}\ncase "$*" in\n{cases}*) echo "bad flag" >&2; exit 2 ;;\nesac\n'
-        )
-        self.write(f"{self.kind.tool}.new", script)
-        (self.root / f"{self.kind.tool}.new").replace(self.root / self.kind.tool)
+        self.write(f"{path}.new", f'#!/bin/sh\n{first}\ncase "$*" in\n{cases}*) echo "bad flag" >&2; exit 2 ;;\nesac\n')
+        (self.root / f"{path}.new").replace(self.root / path)
 
 
 def custom_card(index, **facts):
