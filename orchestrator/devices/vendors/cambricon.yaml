@@ -37,7 +37,13 @@ toolkit: {runtime: cambricon, env: [CAMBRICON_VISIBLE_DEVICES], none: "", cdi: [
 nodes:
   card: ["/dev/cambricon_dev{minor}"]
   shared: [/dev/cambricon_ctl]
-  optional: ["/dev/cambricon_ipcm{minor}", /dev/cambricon_gdr]
+  optional:
+    - /dev/cambricon_gdr
+    - /dev/cambricon_ipcm{minor}
+    - /dev/cambr-msgq:{minor}
+    - /dev/cambr-rpc:{minor}
+    - /dev/cmsg_ctrl{minor}
+    - /dev/commu{minor}
   minor:
     - {file: "/proc/driver/cambricon/mlus/{pci}/information", pattern: 'inode path: */dev/cambricon_dev(\d+)'}
   minor_is_index: true
