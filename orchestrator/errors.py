@@ -78,6 +78,10 @@ class NoDeviceError(UnavailableError):
     """The host has no fitting device, or none became idle in time."""
 
 
+class RefusedError(UnavailableError):
+    """The engine cannot grant a limit or a privilege."""
+
+
 class UnsupportedError(SamebuildError):
     """The entry's compiler refuses its arch, host compiler, flags or version range."""
 

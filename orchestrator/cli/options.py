@@ -21,6 +21,14 @@ reports = click.option(
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Entries at once.  [default: as cores and memory allow]"
 )
+devices = click.option(
+    "--device",
+    "devices",
+    metavar="ID",
+    multiple=True,
+    callback=lambda _context, _option, values: tuple(name for value in values for name in value.split(",")),
+    help="Lease only this card, by its index, id, UUID or PCI address. May be repeated.",
+)
 cluster = click.option(
     "--cluster",
     type=click.Path(file_okay=False, path_type=Path),

@@ -29,7 +29,7 @@ def _reference(_context: object, _option: object, image: str | None) -> str | No
 @options.reports
 @options.jobs
 @click.option("--strict", is_flag=True, help="An optional entry that cannot run here makes the run incomplete.")
-@click.option("--build-only", is_flag=True, help="Build, install and load, but run no tests and lease no device.")
+@click.option("--build-only", is_flag=True, help="Build, install and load, but run no tests.")
 @click.option("--no-cache", is_flag=True, help="Run setup and the build anew, without ccache.")
 @click.option("--failed", is_flag=True, help="Only the entries that failed or did not finish in the last run.")
 @click.option("--repeat", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Run the tests N times.")
@@ -50,6 +50,7 @@ def _reference(_context: object, _option: object, image: str | None) -> str | No
     help="Give the tests a variable, such as PYTEST_ADDOPTS. May be repeated.",
 )
 @click.option("--image", metavar="REF", callback=_reference, help="Use this image, or `host`, in every entry.")
+@options.devices
 @click.option("--export", "export_to", type=_FOLDER, metavar="DIR", help="Write the builds to a folder, for --from.")
 @click.option("--from", "builds_from", type=_FOLDER, metavar="DIR", help="Test the builds of an export; build nothing.")
 @options.cluster
@@ -72,6 +73,7 @@ def command(
     suites: tuple[str, ...],
     test_env: dict[str, str],
     image: str | None,
+    devices: tuple[str, ...],
     export_to: Path | None,
     builds_from: Path | None,
     cluster: Path | None,
@@ -101,6 +103,7 @@ def command(
             suites=suites,
             test_env=test_env,
             image=image,
+            devices=devices,
             export_to=export_to,
             builds_from=builds_from,
         ),

@@ -15,7 +15,7 @@ def exclusions(
     reasons = _outside_callers_share(vendor, devices)
     for device in devices:
         if ids and not any(device.is_called(name) for name in ids):
-            reasons.setdefault(device.index, f"not in gpu.ids ({', '.join(ids)})")
+            reasons.setdefault(device.index, f"not in gpu.ids or --device ({', '.join(ids)})")
         elif not vendor.suits(device.arch, arch):
             reasons.setdefault(device.index, f"{device.arch} does not suit {arch}")
         elif not device.id:

@@ -1,5 +1,6 @@
 """Work out what a container must be given to see the leased cards and no others, without privileges."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import yaml
 from orchestrator.devices.device import Device
 from orchestrator.devices.driver import SYSTEM_LIBRARIES, find_driver
 from orchestrator.devices.driver import driver_digest as driver_digest
-from orchestrator.devices.host import host_path, read_file
+from orchestrator.devices.host import group_name, host_path, read_file
 from orchestrator.devices.nodes import nodes_of, own_nodes
 from orchestrator.devices.vendor import Toolkit, Vendor, built_in_settings, fill, vendor_names
 from orchestrator.engines.seam import Exposure, Mount, Node, Traits
@@ -62,8 +63,6 @@ def _no_cards_from_runtimes() -> dict[str, str]:
 
 def expose(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposure:
     """By the first of the vendor's methods that this host has. Raises DeviceError with why each cannot be used."""
-    if not traits.local:
-        raise DeviceError(f"{traits.description} is on another host, whose devices cannot be leased from here")
     # A `list` that names nodes is the user's word on what to pass.
     methods: list[str] = ["nodes"] if all(device.nodes for device in devices) else [*vendor.methods]
     if vendor.list and not any(device.nodes for device in devices):
@@ -84,14 +83,14 @@ def expose(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposur
 
 
 def _by_nodes(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposure:
-    return _with_nodes(vendor, [path for device in devices for path in nodes_of(vendor, device)])
+    return _with_nodes([path for device in devices for path in nodes_of(vendor, device)], traits)
 
 
 def _by_variable(vendor: Vendor, devices: Sequence[Device], traits: Traits) -> Exposure:
     """It binds only programs that obey the variable, so it is the last resort, and only for a user's own `list`."""
     if not vendor.visible_env:
         raise DeviceError(f"vendors.{vendor.name} has no `visible_env`, and its `list` prints no `nodes`")
-    exposure = _with_nodes(vendor, [path for path in vendor.nodes.shared if host_path(path).exists()])
+    exposure = _with_nodes([path for path in vendor.nodes.shared if host_path(path).exists()], traits)
     env = dict.fromkeys(vendor.visible_env, ",".join(str(device.index) for device in devices))
     if vendor.visible_env_nested:
         env = {vendor.visible_env[0]: env[vendor.visible_env[0]]}
@@ -155,10 +154,10 @@ def _cdi_devices() -> dict[str, set[str]]:
     return known
 
 
-def _with_nodes(vendor: Vendor, paths: Sequence[str]) -> Exposure:
+def _with_nodes(paths: Sequence[str], traits: Traits) -> Exposure:
     nodes = tuple(Node(str(host_path(path).resolve()), path) for path in dict.fromkeys(paths))
-    return Exposure(
-        nodes=nodes,
-        groups=tuple(sorted({str(group) for node in nodes if (group := Path(node.source).stat().st_gid)})),
-        security_options=vendor.nodes.security_options,
-    )
+    groups = {node: Path(node.source).stat().st_gid for node in nodes}
+    for node, group in groups.items():
+        if traits.rootless and not os.access(node.source, os.R_OK | os.W_OK):
+            raise DeviceError(f"you may not open {node.target}; join its group, {group_name(group)}, and log in again")
+    return Exposure(nodes=nodes, groups=tuple(sorted({str(group) for group in groups.values() if group})))

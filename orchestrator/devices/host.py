@@ -1,5 +1,6 @@
 """This host as the device code reads it: its kernel's files, and its vendors' tools."""
 
+import grp
 import os
 import shlex
 import shutil
@@ -34,6 +35,13 @@ def read_file(path: Path) -> str:
         return path.read_text(errors="replace")
     except OSError:
         return ""
+
+
+def group_name(number: int) -> str:
+    try:
+        return grp.getgrgid(number).gr_name
+    except KeyError:
+        return str(number)
 
 
 def find_tool(vendor: Vendor, command: str) -> str | None:

@@ -126,10 +126,6 @@ echo "{_MARK} nodes 0 $count"
 """
 
 
-def read_proof(output: str, exit_code: int, *, expected: int) -> str:
-    return check_proof(output, exit_code, [Device(index=index, id="") for index in range(expected)])
-
-
 def check_proof(output: str, exit_code: int, leased: Sequence[Device]) -> str:
     """How it was proven, in words.
 

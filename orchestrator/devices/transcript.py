@@ -3,7 +3,6 @@
 Each section starts with a line `## KIND SUBJECT`. `tests/devices/test_transcripts.py` replays such texts.
 """
 
-import grp
 import json
 import re
 import stat
@@ -15,7 +14,7 @@ from pathlib import Path
 from orchestrator.devices.device import Device
 from orchestrator.devices.driver import find_driver
 from orchestrator.devices.facts import printable
-from orchestrator.devices.host import ToolOutput, ask, ask_shell, find_tool, host_path, read_file
+from orchestrator.devices.host import ToolOutput, ask, ask_shell, find_tool, group_name, host_path, read_file
 from orchestrator.devices.kfd import kfd_files
 from orchestrator.devices.listing import list_devices
 from orchestrator.devices.nodes import minor_command, minor_files
@@ -93,13 +92,6 @@ def _nodes(vendor: Vendor) -> Iterator[str]:
             with suppress(OSError):
                 status = node.stat()
                 yield f"{_on_host(node)} {stat.filemode(status.st_mode)} {group_name(status.st_gid)}"
-
-
-def group_name(number: int) -> str:
-    try:
-        return grp.getgrgid(number).gr_name
-    except KeyError:
-        return str(number)
 
 
 def _on_host(path: Path) -> str:

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from orchestrator.engines.grants import Capabilities, Ipc, SecurityOptions, Ulimits
 from orchestrator.values import Many, Seconds, Settings, Text, Words
 
 _FOLDER = Path(__file__).with_name("vendors")
@@ -130,7 +131,9 @@ class Nodes(Settings):
     mounts: Paths = Field((), description="The driver's files and folders, read-only in every phase where they exist.")
     libraries: Words = Field((), description="Globs for the driver's libraries. The first marks their folder.")
     library_folders: Paths = Field((), description="Where to look for them, before the system's folders.")
-    security_options: Words = Field((), description="Like the vendor's own, but only where cards are given by nodes.")
+    security_options: SecurityOptions = Field(
+        (), description="Like the vendor's own, but only where cards are given by nodes."
+    )
 
 
 class Toolkit(Settings):
@@ -227,6 +230,10 @@ class Vendor(Settings):
     toolkit: Toolkit = Field(
         default_factory=lambda: Toolkit.model_validate({}), description="Its container runtime and CDI names."
     )
+    ulimits: Ulimits = Field({}, description="For a container with cards, where the engine grants them.")
+    cap_add: Capabilities = Field((), description="For a container with cards, besides the entry's.")
+    security_options: SecurityOptions = Field((), description="For a container with cards, besides the entry's.")
+    ipc: Ipc = Field("private", description="For a container with cards, unless the entry sets it.")
 
     count: Text | None = Field(
         None, description="Shell text, run inside the entry, that prints how many devices a program can use."

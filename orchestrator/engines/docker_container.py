@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -19,9 +20,10 @@ import docker
 
 from orchestrator.engines import image_volumes
 from orchestrator.engines.docker_api import Client, calling
+from orchestrator.engines.grants import SHOW_LIMITS, Grants, refused_limits
 from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Image, Saved
 from orchestrator.engines.shell import Shell
-from orchestrator.errors import CancelledError, EngineError, UnavailableError
+from orchestrator.errors import CancelledError, EngineError, RefusedError, UnavailableError
 
 OWNER_LABEL = "samebuild.owner"
 SAVED_REPOSITORY = "samebuild-saved"
@@ -37,6 +39,14 @@ _START_HINTS = {
     "exec format error": "The image is for another processor; choose another, or install qemu-user-static.",
     "/bin/sh": "The image needs a /bin/sh.",
 }
+
+
+def _refusal(grants: Grants, complaint: str) -> RefusedError | None:
+    if grants.ulimits and re.search(r"(?i)[ur]limit", complaint):
+        return refused_limits(grants.ulimits, complaint.rpartition("init: ")[2])
+    if grants.words and re.search(r"(?i)\bcap(s|_|abilit)|security.?opt|seccomp|apparmor|label|\bipc", complaint):
+        return RefusedError(f"the engine cannot grant {'; '.join(f'`{word}`' for word in grants.words)}: {complaint}")
+    return None
 
 
 def remove_container(api: Client, name: str) -> None:
@@ -151,6 +161,8 @@ class DockerContainer:
                 self._attachment = _Attachment(api, name)
                 api.start(name)
             self.shell = _Shell(self._attachment, cancel=cancel, before_exit=self._hand_back_volumes)
+            if spec.grants.ulimits:
+                spec.grants.check_limits(self.shell.capture(SHOW_LIMITS)[1].decode())
             self._settle(spec)
             self._carry_volumes(image_volumes.RESTORE)
             if endpoint.startswith("unix://"):
@@ -161,6 +173,8 @@ class DockerContainer:
             self.remove()
             if isinstance(error, EngineError) and (hints := [h for s, h in _START_HINTS.items() if s in str(error)]):
                 raise UnavailableError(f"{error} {hints[0]}") from None
+            if isinstance(error, EngineError) and (refusal := _refusal(spec.grants, str(error))):
+                raise refusal from None
             raise
 
     def _settle(self, spec: ContainerSpec) -> None:

@@ -45,6 +45,7 @@ class DockerEngine:
             runtimes=frozenset(info.get("Runtimes") or ()) if self.name == "docker" else frozenset(),
             cdi=release >= (5, 4) if self.name == "podman" else bool(info.get("CDISpecDirs")),
             local=self._endpoint.startswith("unix://"),
+            rootless="name=rootless" in (info.get("SecurityOptions") or ()),
         )
 
     @cached_property
@@ -83,7 +84,9 @@ class DockerEngine:
 
     def _configure(self, spec: ContainerSpec) -> dict[str, Any]:
         """The request is written out, because the SDK's helpers would add the proxies of ~/.docker/config.json."""
-        exposure = spec.exposure
+        exposure, grants = spec.exposure, spec.grants
+        # The host's group ids mean nothing in a rootless container. crun can keep the user's own groups instead.
+        keeps_groups = bool(exposure.groups) and self.traits.rootless
         mounts = (*exposure.mounts, *spec.mounts)
         binds = [f"{m.source}:{m.target}:{'ro' if m.read_only else 'rw'}{',z' * m.relabel}" for m in mounts]
         if spec.ccache:
@@ -94,18 +97,23 @@ class DockerEngine:
         host: dict[str, Any] = {
             "AutoRemove": True,
             "Init": False,
-            "CapDrop": ["MKNOD"],  # a GPU runtime makes the nodes that it finds missing
+            # A GPU runtime makes the nodes that it finds missing.
+            "CapDrop": [] if "MKNOD" in grants.capabilities else ["MKNOD"],
+            "CapAdd": list(grants.capabilities),
+            "Ulimits": [{"Name": name, "Soft": value, "Hard": value} for name, value in grants.ulimits.items()],
+            "IpcMode": "host" if grants.host_ipc else None,
             "LogConfig": {"Type": "none"},
             "Binds": binds,
             "Devices": [
                 {"PathOnHost": node.source, "PathInContainer": node.target, "CgroupPermissions": "rw"}
                 for node in exposure.nodes
             ],
-            "GroupAdd": list(exposure.groups),
-            "SecurityOpt": list(exposure.security_options),
+            "GroupAdd": [] if keeps_groups else list(exposure.groups),
+            "Annotations": {"run.oci.keep_original_groups": "1"} if keeps_groups else None,
+            "SecurityOpt": list(grants.security_options),
             "Runtime": exposure.runtime,
             "DeviceRequests": exposure.cdi_devices and [{"Driver": "cdi", "DeviceIDs": exposure.cdi_devices}],
-            "ShmSize": spec.shm_size_bytes,
+            "ShmSize": None if grants.host_ipc else spec.shm_size_bytes,
             "Memory": spec.memory_bytes,
             "MemorySwap": spec.memory_bytes,
             "NanoCpus": spec.cpus and int(min(spec.cpus, os.cpu_count() or 1) * 1e9),

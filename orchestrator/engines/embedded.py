@@ -7,6 +7,7 @@ from it has the layers below a new one, through the kernel's overlay; where that
 import fcntl
 import marshal
 import os
+import resource
 import select
 import shutil
 import signal
@@ -20,6 +21,7 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.engines import host_stamp
+from orchestrator.engines.grants import CAPABILITIES, LIMITS, Grants, refused_limits
 from orchestrator.engines.seam import (
     CCACHE_PATH,
     HOST_IMAGE,
@@ -32,7 +34,7 @@ from orchestrator.engines.seam import (
     Traits,
 )
 from orchestrator.engines.shell import COMMAND, Shell
-from orchestrator.errors import EngineError, UnavailableError
+from orchestrator.errors import EngineError, RefusedError, UnavailableError
 from orchestrator.folders import cache_folder, read_cached, write_cached
 from orchestrator.scratch import delete_tree, new_scratch_folder, scratch_root, sweep
 from orchestrator.store.items import disk_bytes
@@ -43,6 +45,10 @@ _LAYERS = "layers"
 _CHUNK_BYTES = 1 << 20
 _UNSHARE = ("unshare", "--user", "--map-root-user")
 _SANDBOX = str(Path(__file__).with_name("sandbox.py"))
+# What a build that believes it is root expects. Without SYS_ADMIN nothing can be mounted writable again.
+_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE", "SETFCAP")
+# Nothing here confines a process in these ways. Of the other capabilities, most have no effect in a user namespace.
+_GRANTABLE = {*_CAPABILITIES, "SYS_PTRACE", "seccomp=unconfined", "apparmor=unconfined", "label=disable"}
 _NO_NAMESPACES = (
     "`image: host` needs unprivileged user namespaces, which this machine refuses ({}). Allow them with `sysctl "
     "kernel.apparmor_restrict_unprivileged_userns=0` (Ubuntu) or `user.max_user_namespaces=15000`, or use an image."
@@ -81,9 +87,20 @@ def _keeps_attributes(folder: Path) -> bool:
     return False
 
 
+def _set_limits(pid: int, grants: Grants) -> None:
+    """From outside, since not even the host's root may raise a hard limit inside a user namespace."""
+    for name, value in grants.ulimits.items():
+        try:
+            resource.prlimit(pid, LIMITS.index(name), (value, value))
+        except (OSError, ValueError):
+            raise refused_limits(
+                {name: value}, f"its hard limit is {resource.getrlimit(LIMITS.index(name))[1]}"
+            ) from None
+
+
 class EmbeddedEngine:
     name = "embedded"
-    traits = Traits(name, "this machine's toolchain, in private namespaces")
+    traits = Traits(name, "this machine's toolchain, in private namespaces", rootless=True)
 
     def __init__(self) -> None:
         if not all(map(shutil.which, ("unshare", "nsenter", "tar"))):
@@ -105,6 +122,8 @@ class EmbeddedEngine:
         return reference == HOST_IMAGE
 
     def start(self, spec: ContainerSpec, *, cancel: threading.Event) -> "EmbeddedContainer":
+        if refused := sorted({*spec.grants.capabilities, *spec.grants.security_options} - _GRANTABLE):
+            raise RefusedError(f"`image: host` cannot grant {', '.join(refused)}; leave that out, or use an image")
         layers = _layers(spec.image)
         if layers and self._overlays and _keeps_attributes(self._scratch):
             try:
@@ -168,6 +187,8 @@ class EmbeddedEngine:
             for mount in (*spec.exposure.mounts, *spec.mounts)
         ]
         binds += [(node.source, node.target, False) for node in spec.exposure.nodes]
+        if spec.grants.host_ipc:
+            binds.append(("/dev/shm", "/dev/shm", False))
 
         hidden = ["/proc", "/dev", "/run", "/tmp", *spec.folders, HOME]
         return {
@@ -178,6 +199,7 @@ class EmbeddedEngine:
             "hostname": spec.hostname,
             "network": spec.network,
             "shm_size_bytes": spec.shm_size_bytes or 64 << 20,
+            "capabilities": [CAPABILITIES.index(name) for name in (*_CAPABILITIES, *spec.grants.capabilities)],
             "command": COMMAND,
             # Only our own user id exists in here, so tar cannot give files to another.
             "env": {"PATH": ":".join(self._path), "HOME": HOME, "TAR_OPTIONS": "--no-same-owner", **spec.exposure.env},
@@ -240,12 +262,13 @@ class EmbeddedContainer:
     def __init__(
         self, spec: ContainerSpec, folder: Path, private: list[str], below: list[str], cancel: threading.Event
     ) -> None:
-        self._folder, self._below, self._network = folder, below, spec.network
+        self._folder, self._below = folder, below
         self.writable = list(dict.fromkeys(map(_inside, private)))
         self._removed = threading.Event()
         self._memory_kills = 0
         self._pid: int | None = None
-        namespaces = ["--mount", "--pid", "--uts", "--ipc", *([] if spec.network else ["--net"])]
+        self._namespaces = namespaces = ["--mount", "--pid", "--uts"]
+        namespaces += ["--ipc"] * (not spec.grants.host_ipc) + ["--net"] * (not spec.network)
         self._process = subprocess.Popen(
             [*_UNSHARE, *namespaces, "--fork", "--kill-child", sys.executable, "-I", "-S", _SANDBOX, folder / "plan"],
             stdin=subprocess.PIPE,
@@ -258,6 +281,7 @@ class EmbeddedContainer:
         try:
             self.shell = Shell(self._pipes, cancel=cancel)
             self._pid = int((folder / "pid").read_text())
+            _set_limits(self._pid, spec.grants)
         except BaseException as error:
             self.remove()
             if isinstance(error, EngineError) and ("unshare:" in str(error) or "not permitted" in str(error)):
@@ -291,8 +315,7 @@ class EmbeddedContainer:
         return None
 
     def _entering(self) -> list[str]:
-        namespaces = ["--user", "--mount", "--pid", "--uts", "--ipc", *([] if self._network else ["--net"])]
-        return ["nsenter", f"--target={self._pid}", *namespaces, "--preserve-credentials"]
+        return ["nsenter", f"--target={self._pid}", "--user", *self._namespaces, "--preserve-credentials"]
 
     def unpack(self, tar: Iterable[bytes]) -> None:
         """Inside, where a link that an earlier step left can lead to none of the host's files."""

@@ -12,9 +12,6 @@ import sys
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _REMOUNT, _BIND, _REC, _UNBINDABLE = 1, 2, 4, 8, 32, 4096, 16384, 1 << 17
 _LOCKED_OPTIONS = {b"nosuid": _NOSUID, b"nodev": _NODEV, b"noexec": _NOEXEC}
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41, "riscv64": 41, "loongarch64": 41, "ppc64le": 203, "s390x": 217}
-# What a build that believes it is root expects: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID,
-# NET_BIND_SERVICE and SETFCAP. Without SYS_ADMIN nothing can be mounted writable again.
-_KEPT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10, 31)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -143,7 +140,7 @@ def main(plan_file: str) -> None:
     if not plan["network"]:
         _raise_loopback()
     for capability in range(64):
-        if capability not in _KEPT_CAPABILITIES and _libc.prctl(23, capability, 0, 0, 0) == 1:  # PR_CAPBSET_READ
+        if capability not in plan["capabilities"] and _libc.prctl(23, capability, 0, 0, 0) == 1:  # PR_CAPBSET_READ
             _check(_libc.prctl(24, capability, 0, 0, 0), "dropping capabilities")  # PR_CAPBSET_DROP
     for signal in range(1, 32):  # Python and `nohup` ignore some, which would be inherited
         _libc.signal(signal, None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Event
 from typing import Protocol
 
+from orchestrator.engines.grants import Grants
 from orchestrator.engines.shell import Shell
 
 HOST_IMAGE = "host"
@@ -87,6 +88,8 @@ class Traits:
     """Whether a CDI request is honoured. Podman before 5.4 accepts one and drops it."""
     local: bool = True
     """False for a daemon on another host, whose devices cannot be leased from here."""
+    rootless: bool = False
+    """Whether its containers have no more right to a node than the user has."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,6 @@ class Exposure:
     """Numeric ids of the groups that own the nodes."""
     runtime: str | None = None
     cdi_devices: tuple[str, ...] = ()
-    security_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class ContainerSpec:
     """Whether the persistent compiler cache is mounted at CCACHE_PATH."""
     mounts: tuple[Mount, ...] = ()
     exposure: Exposure = Exposure()
+    grants: Grants = field(default_factory=Grants)
     platform: str | None = None
     user: str | None = None
     cpus: float | None = None
@@ -201,7 +204,8 @@ class Engine(Protocol):
     def has_image(self, reference: str) -> bool:
         """Whether it is here without a pull."""
 
-    def start(self, spec: ContainerSpec, *, cancel: Event) -> Container: ...
+    def start(self, spec: ContainerSpec, *, cancel: Event) -> Container:
+        """Raises RefusedError for one of the spec's grants that it cannot give."""
 
     def holds(self, image: str) -> bool:
         """Whether a saved image is there and whole."""

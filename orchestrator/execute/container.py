@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.engines.seam import ContainerSpec, Engine, Exposure, Mount
 from orchestrator.engines.shell import Outcome, Sink
 from orchestrator.errors import EngineError, UnavailableError
+from orchestrator.execute.granting import start_granted
 from orchestrator.execute.network import CERTIFICATES_PATH
 from orchestrator.execute.placing import place
 from orchestrator.execute.states import State
@@ -67,7 +68,9 @@ class StepContainer:
             memory_bytes=limits.memory_bytes,
             shm_size_bytes=limits.shm_size_bytes or (_SHM_BYTES_WITH_DEVICES if description.devices else _SHM_BYTES),
         )
-        self.container = engine.start(spec, cancel=host.cancel)
+        self.container, self.grants = start_granted(
+            engine, spec, settings, description.vendor, is_test=description.is_test, cancel=host.cancel
+        )
         self.shell = self.container.shell
 
     def place_sources(self) -> None:

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -33,14 +33,18 @@ from orchestrator.store import items
 
 _IMAGE_PATIENCE_SECONDS = 1.0
 _IMAGE = "the image"
+BeforeWork = Callable[[Engine, str], None]
+"""Given the engine and the image of a building step that cannot be reused. What it raises is the step's setback."""
 
 
-def execute(step: Step, parent: State | None, host: Host, claim: Claim, run_folder: Path) -> StepResult:
+def execute(
+    step: Step, parent: State | None, host: Host, claim: Claim, run_folder: Path, before_work: BeforeWork | None = None
+) -> StepResult:
     """Never raises: whatever happens is in the result. Logs, reports and artifacts go to the entry's folder.
 
     No lease is held when this returns, and `host` sees to the container.
     """
-    return _Execution(step, parent, host, claim, run_folder).run()
+    return _Execution(step, parent, host, claim, run_folder, before_work).run()
 
 
 def masker_of(step: Step, host: Host) -> Masker:
@@ -56,7 +60,16 @@ def check_secrets(names: tuple[str, ...], values: Mapping[str, str]) -> None:
 
 
 class _Execution:
-    def __init__(self, step: Step, parent: State | None, host: Host, claim: Claim, run_folder: Path) -> None:
+    def __init__(
+        self,
+        step: Step,
+        parent: State | None,
+        host: Host,
+        claim: Claim,
+        run_folder: Path,
+        before_work: BeforeWork | None,
+    ) -> None:
+        self._before_work = before_work
         self._step, self._parent, self._host, self._claim = step, parent, host, claim
         self._phases = Phases(step, run_folder, masker_of(step, host), host.observer)
         self._launcher = Launcher(step, host, claim, self._phases.doing)
@@ -85,6 +98,7 @@ class _Execution:
         result = self._result
         ok = not (result.setback or phases.failures or any(run.failure for run in result.suites))
         record = replace(result.record, ok=ok, seconds=round(time.monotonic() - start, 3), lease=self._launcher.lease)
+        record = replace(record, granted=self._launcher.granted)
         result = replace(result, record=record, phases=tuple(phases.done), failures=tuple(phases.failures))
         if not phases.masker:
             return result
@@ -195,6 +209,8 @@ class _Execution:
     def _build(self, engine: Engine, image: Image, parts: Parts) -> None:
         step, phases, host = self._step, self._phases, self._host
         first = len(phases.done)
+        if self._before_work and step.description.scripts:
+            self._before_work(engine, self._parent.image if self._parent else image.id)
         with self._launcher.container(engine, image.id, self._parent) as container:
             tools, saver = compilers.Compilers(container, self._parent, image.id), Saver(container, self._parent, host)
             with saver.following():

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from orchestrator.artifacts.check_rules import Check
+from orchestrator.engines.grants import Capabilities, Ipc, SecurityOptions, Ulimits
 from orchestrator.values import Bytes, Many, Seconds, Settings, Text, Words
 
 PhaseName = Literal["setup", "build", "install", "load", "test"]
@@ -285,10 +286,10 @@ class Entry(Settings):
     shm_size: Memory | None = Field(None, description="The size of `/dev/shm`. Default: 256m, or 8g with devices.")
     network: NetworkPhases = Field(("setup",), description="The phases with a network; or `true` or `false` for all.")
     volumes: Volumes = Field((), description="Host paths to mount.")
-    ulimits: dict[str, Annotated[int, Field(ge=-1)]] = Field({}, description="Such as `memlock: -1`; -1 is no limit.")
-    cap_add: Words = Field((), description="Linux capabilities to add, such as `SYS_PTRACE`.")
-    security_options: Words = Field((), description="As for `docker run --security-opt`.")
-    ipc: Literal["private", "host"] | None = Field(None, description="With `host`, it shares the host's IPC.")
+    ulimits: Ulimits = Field({}, description="Such as `memlock: -1`; -1 is no limit.")
+    cap_add: Capabilities = Field((), description="Linux capabilities to add, such as `SYS_PTRACE`.")
+    security_options: SecurityOptions = Field((), description="As for `docker run --security-opt`.")
+    ipc: Ipc | None = Field(None, description="With `host`, tests and phases with devices share the host's IPC.")
     reproducible: bool = Field(True, description="With `false`, no flags are added to make compilers repeatable.")
     ccache: bool = Field(True, description="With `false`, the image's ccache is left alone.")
 

@@ -14,7 +14,13 @@ KEYED_SETTINGS = (
     *("ulimits", "cap_add", "security_options", "ipc", "compilers", "reproducible", "ccache"),
 )
 """The fields of an entry that a step is given as they are."""
-LEASING_SETTINGS = frozenset({"listings", "addresses", "processes", "idle", "list_timeout", "count", "count_call"})
+LEASING_SETTINGS = frozenset(
+    {
+        *("listings", "addresses", "processes", "driver_files", "kfd", "id", "tool_folders", "tool_aliases"),
+        *("list_timeout", "idle", "visible_env_nested", "visible_env_aliases", "methods"),
+        *("ulimits", "cap_add", "security_options", "ipc", "count", "count_call", "count_advice"),
+    }
+)
 """The fields of a vendor that only a step with devices is given."""
 OUR_PART = "what samebuild adds"
 

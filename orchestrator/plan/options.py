@@ -40,6 +40,8 @@ class Options:
     """More variables for every suite."""
     image: str | None = None
     """Takes the place of every entry's."""
+    devices: Sequence[str] = ()
+    """Takes the place of every entry's `gpu.ids`."""
     export_to: Path | None = None
     builds_from: Path | None = None
     is_baseline: bool = False

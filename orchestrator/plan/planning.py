@@ -141,6 +141,7 @@ def _step(resolved: ResolvedEntry, name: str, scripts: Sequence[Script], access:
     )
     globs = entry.inputs.test if is_test else entry.inputs.setup if name == "setup" else entry.inputs.build
     obstacle, advice = _obstacle(resolved, name, access)
+    gpu = entry.gpu or Gpu.model_validate({})
     return Step(
         description=description,
         image=resolved.image,
@@ -160,7 +161,7 @@ def _step(resolved: ResolvedEntry, name: str, scripts: Sequence[Script], access:
             obstacle=obstacle,
             advice=advice,
         ),
-        gpu=entry.gpu or Gpu.model_validate({}),
+        gpu=gpu.model_copy(update={"ids": tuple(options.devices) or gpu.ids}),
         volumes=resolved.volumes,
         secrets=resolved.secrets,
         urls=credential_texts(entry),

@@ -107,6 +107,8 @@ class Lease:
     driver: str | None = None
     exposure: str | None = None
     count_proof: str | None = None
+    passed_over: list[str] = field(default_factory=list)
+    """The devices that were tried before these, each with why it would not do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +135,8 @@ class StepRecord:
     advice: str | None = None
     """What would have spared it."""
     lease: Lease | None = None
+    granted: list[str] = field(default_factory=list)
+    """The limits and privileges that its container had, such as `cap_add: SYS_PTRACE`. Empty if it was reused."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from orchestrator.engines.seam import Engine
 from orchestrator.execute.capacity import Claim
 from orchestrator.execute.cards import device_request
 from orchestrator.execute.container import mounts_of
-from orchestrator.execute.executor import check_secrets, execute
+from orchestrator.execute.executor import BeforeWork, check_secrets, execute
 from orchestrator.execute.host import Host
 from orchestrator.execute.result import Setback, StepResult
 from orchestrator.execute.states import State
+from orchestrator.plan.options import Options
 from orchestrator.plan.planning import Plan, plan_entry
 from orchestrator.plan.resolved import ResolvedEntry
 from orchestrator.plan.step import Step
@@ -78,19 +80,21 @@ def run_entry(resolved: ResolvedEntry, host: Host, claim: Claim, run_folder: Pat
 def _run_steps(resolved: ResolvedEntry, host: Host, claim: Claim, run_folder: Path) -> list[StepResult]:
     plan, options, here = plan_entry(resolved), resolved.options, partial(_execute_here, host, claim, run_folder)
     if options.builds_from:
-        results = _obstructed(replace(plan, building=[])) or moving.imported(resolved, plan, host, run_folder)
+        results = _obstructed(replace(plan, building=[]), options) or moving.imported(resolved, plan, host, run_folder)
     else:
-        results = _obstructed(plan) or run_building(plan, here)
+        results = _obstructed(plan, options) or run_building(plan, partial(here, before_work=_rehearsal(plan, host)))
     if options.export_to:
         results = moving.exported(results, resolved, plan, host, run_folder)
     return results + (run_testing(plan, results[-1].state, here) if results[-1].record.ok else [])
 
 
-def _execute_here(host: Host, claim: Claim, run_folder: Path, step: Step, parent: State | None) -> StepResult:
+def _execute_here(
+    host: Host, claim: Claim, run_folder: Path, step: Step, parent: State | None, before_work: BeforeWork | None = None
+) -> StepResult:
     """A shard after the first needs a place of its own among the host's cores."""
     if not step.shard:
         try:
-            return execute(step, parent, host, claim, run_folder)
+            return execute(step, parent, host, claim, run_folder, before_work)
         finally:
             if step.shard == 0:
                 claim.step_aside()
@@ -101,13 +105,29 @@ def _execute_here(host: Host, claim: Claim, run_folder: Path, step: Step, parent
         own.finish()
 
 
-def _obstructed(plan: Plan) -> list[StepResult]:
+def _rehearsal(plan: Plan, host: Host) -> BeforeWork:
+    """Tries what the most demanding step will need, once."""
+    step = max(plan.steps, key=lambda step: (step.description.devices, step.description.is_test))
+    # Whatever else a step is granted, the first container is too.
+    due = [step] if step.description.devices or step.description.settings.ipc == "host" else []
+
+    def before_work(engine: Engine, image: str) -> None:
+        from orchestrator.execute.rehearsal import rehearse_step
+
+        if due:
+            rehearse_step(due.pop(), engine, image, host.cancel)
+
+    return before_work
+
+
+def _obstructed(plan: Plan, options: Options) -> list[StepResult]:
     """The setback that a step is sure to meet on this host, if any, so that no build is wasted on it."""
     for step in plan.steps:
         try:
             check_secrets(step.description.secrets, step.secrets)
             mounts_of(step)
-            if step.optional and step.description.devices:
+            # Otherwise an entry without its cards is built, and left untested.
+            if step.description.devices and (step.optional or options.devices or not step.description.is_test):
                 from orchestrator.devices.lease import ensure_possible
 
                 ensure_possible(device_request(step))

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from orchestrator.devices.driver import find_driver
 from orchestrator.devices.lease import Request, ensure_possible
 from orchestrator.devices.lock_folder import open_lock_folder
-from orchestrator.engines.seam import HOST_IMAGE, ContainerSpec, Engine
+from orchestrator.engines.seam import HOST_IMAGE, ContainerSpec, Engine, Mount
 from orchestrator.errors import SamebuildError, UnavailableError
 from orchestrator.execute.capacity import host_cores, host_memory_bytes
 from orchestrator.execute.executor import check_secrets
 from orchestrator.execute.host import open_engine
+from orchestrator.execute.rehearsal import rehearse
 from orchestrator.folders import cache_folder
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
@@ -84,9 +86,11 @@ def _locks() -> str:
 def _entry(matrix: Matrix, entry: Entry, engine: Callable[[], Engine]) -> str:
     lacks = []
     checks: list[Callable[[], object]] = [engine, partial(check_secrets, tuple(entry.secret_names), os.environ)]
+    vendor, request = matrix.vendors[entry.vendor], None
     if entry.device_count:
-        ids = entry.gpu.ids if entry.gpu else ()
-        request = Request(matrix.vendors[entry.vendor], entry.device_count, ids, entry.arch, folder=matrix.folder)
+        request = Request(
+            vendor, entry.device_count, entry.gpu.ids if entry.gpu else (), entry.arch, folder=matrix.folder
+        )
         checks.append(partial(ensure_possible, request))
     for check in checks:
         try:
@@ -95,13 +99,23 @@ def _entry(matrix: Matrix, entry: Entry, engine: Callable[[], Engine]) -> str:
             lacks.append(str(error))
     if entry.image == HOST_IMAGE and not (entry.setup or entry.activate or "PATH" in entry.env):
         lacks += [f"{each.name} is not on PATH" for each in entry.compilers if not shutil.which(each.name)]
-    lacks += [
-        f"the volume {volume.source} does not exist"
-        for volume in entry.volumes
-        if not (matrix.folder / Path(volume.source).expanduser()).exists()
-    ]
+    sources = {volume: matrix.folder / Path(volume.source).expanduser() for volume in entry.volumes}
+    lacks += [f"the volume {volume.source} does not exist" for volume, source in sources.items() if not source.exists()]
     if lacks:
         raise UnavailableError("; ".join(lacks))
-    if isinstance(entry.image, str) and not engine().has_image(entry.image):
-        return f"can run here once {entry.image} is pulled"
-    return "can run here"
+
+    image = entry.image if isinstance(entry.image, str) and engine().has_image(entry.image) else None
+    found = ["can run here" + (f" once {entry.image} is pulled" if isinstance(entry.image, str) and not image else "")]
+    if request or entry.ulimits or entry.cap_add or entry.security_options or entry.ipc:
+        volumes = [
+            Mount(str(source.resolve()), each.target) for each, source in sources.items() if "test" in each.phases
+        ]
+        start_from = f"{HOST_IMAGE}:" if image == HOST_IMAGE else image
+        found += rehearse(entry, vendor, request, volumes, engine(), start_from, threading.Event())
+        if driver := find_driver(vendor):
+            found.append(f"driver: {', '.join([*driver.mounts, *list(driver.libraries)[:1]])}")
+        elif request and (wanted := [*vendor.nodes.mounts, *vendor.nodes.libraries]):
+            found.append(f"none of the driver's files was found ({', '.join(wanted[:3])}), so the image must have them")
+        if not image:
+            found.append("limits and groups were not tried, for want of the image")
+    return "; ".join(found)

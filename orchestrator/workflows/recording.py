@@ -228,6 +228,7 @@ def _repeat_commands(checkout: Checkout, options: Options) -> dict[str, str]:
         *(["--build-only"] if options.build_only else []),
         *(["--repeat", str(options.repeat)] if options.repeat > 1 else []),
         *options.overrides,
+        *(f"--device={name}" for name in options.devices),
     ]
     selectors = own_selectors(checkout.matrix.entries)
     return {name: shlex.join(["samebuild", "run", selector, *flags]) for name, selector in selectors.items()}

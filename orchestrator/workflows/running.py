@@ -46,6 +46,8 @@ def run_matrix(
         raise UsageError("--require needs --against, which names what to compare with")
     entries = _failed_last_time(matrix, selectors, reports) if failed else matrix.select(selectors)
     entries = _with_suites(list(entries), options.suites)
+    if options.devices and not any(entry.device_count for entry in entries):
+        raise UsageError("--device picks a card, and no selected entry has `gpu`")
     _check_travel(options, session)
     with open_checkout(matrix, reports, ref) as checkout:
         affected = affected_entries(checkout, changed_since) if changed_since else None

@@ -208,3 +208,30 @@ def custom_vendor(cards, **settings):
 
 def leasing(vendor, *, on_wait=lambda text: None, cancel=None, **request):
     return lease(Request(vendor, **request), cancel=cancel or Event(), on_wait=on_wait)
+
+
+SHOW_NODES = "find /dev ! -type d | sed 's/^/node /'"
+PASS = """echo '<testsuite><testcase name="kernel"/></testsuite>' >"$MATRIX_RESULTS/tests.xml" """
+
+
+def gpu_entry(name, image):
+    """It links a program against the vendor's runtime, loads it without a card, and lets it count in its test."""
+    kind = KINDS[name]
+    init = "cuInit(0); " if name == "nvidia" else ""
+    source = f'int main() {{ int n = 0, code; {init}code = {kind.function}(&n); return !printf("%d %d", code, n); }}'
+    link = f"gcc -w -std=gnu89 -x c - -o count -Wl,-rpath,/opt/rocm/lib -l:{kind.library}"
+    return {
+        "name": f"{name}-gpu",
+        "image": image,
+        "vendor": name,
+        "arch": kind.arch,
+        "gpu": {"count": 1, "wait": "60s"},
+        "build": [
+            SHOW_NODES,
+            'test "$NVIDIA_VISIBLE_DEVICES" = void',
+            f"""echo '{source}' | LIBRARY_PATH="$LD_LIBRARY_PATH:/opt/rocm/lib" {link}""",
+        ],
+        "load": [SHOW_NODES, "./count"],
+        "test": [SHOW_NODES, 'test "$(./count)" = "0 1"', PASS],
+        "artifacts": "count",
+    }

@@ -8,89 +8,16 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from orchestrator.errors import NoDeviceError
-from tests.devices.stand_in import KINDS, custom_card, leasing
+from tests.devices.stand_in import KINDS, PASS, SHOW_NODES, custom_card, gpu_entry, leasing
 from tests.needs import need
 from tests.support.projects import REPOSITORY, Outcome
 from tests.support.waiting import wait_until
-
-SHOW_NODES = "find /dev ! -type d | sed 's/^/node /'"
-PASS = """echo '<testsuite><testcase name="kernel"/></testsuite>' >"$MATRIX_RESULTS/tests.xml" """
-# NVIDIA's library is missing on purpose: it comes with the host's driver. Hygon's is found only after activation.
-IMAGE_LIBRARIES = (
-    "opt/rocm/lib/libamdhip64.so",
-    "opt/dtk/hip/lib/libamdhip64.so",
-    "opt/maca/lib/libmcruntime.so",
-    "usr/local/musa/lib/libmusart.so",
-    "usr/local/corex/lib64/libcudart.so",
-    "usr/local/neuware/lib64/libcnrt.so",
-    "usr/lib/libascendcl.so",
-)
-DTK_ACTIVATION = b'export LD_LIBRARY_PATH="$(dirname "${BASH_SOURCE[0]}")/hip/lib:$LD_LIBRARY_PATH"\n'
-
-
-@pytest.fixture(scope="module")
-def sdk_image(docker_daemon, count_libraries):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for path in IMAGE_LIBRARIES:
-            tar.add(count_libraries / Path(path).name, path)
-        activation = tarfile.TarInfo("opt/dtk/env.sh")
-        activation.size = len(DTK_ACTIVATION)
-        tar.addfile(activation, io.BytesIO(DTK_ACTIVATION))
-    container = docker_daemon.client.containers.create(docker_daemon.image, "true")
-    try:
-        container.put_archive("/", archive.getvalue())
-        return container.commit(changes="ENV NVIDIA_VISIBLE_DEVICES=all").id
-    finally:
-        container.remove()
-
-
-@pytest.fixture
-def install(host, count_libraries):
-    """Gives the host a vendor's cards, of which only the last is idle."""
-
-    def install(name, count=3):
-        vendor = host.install(name, count)
-        for card in host.cards[:-1]:
-            card.used_mib = 60000
-        host.publish()
-        (driver := host.root / "usr/local/nvidia/lib64").mkdir(parents=True)
-        shutil.copy(count_libraries / "libcuda.so.1", driver)
-        return vendor
-
-    return install
-
-
-@pytest.fixture
-def entry(project, install, docker, sdk_image):
-    """Writes a matrix with one entry, and installs its vendor."""
-
-    def entry(name, count=3, **changes):
-        project.matrix({"entries": [gpu_entry(name, sdk_image) | changes]})
-        return install(name, count)
-
-    return entry
-
-
-def gpu_entry(name, image):
-    return {
-        "name": f"{name}-gpu",
-        "image": image,
-        "vendor": name,
-        "arch": KINDS[name].arch,
-        "gpu": {"count": 1, "wait": "60s"},
-        "build": [SHOW_NODES, 'test "$NVIDIA_VISIBLE_DEVICES" = void', "echo kernel >kernel.bin"],
-        "load": SHOW_NODES,
-        "test": [SHOW_NODES, "test -f kernel.bin", PASS],
-        "artifacts": "kernel.bin",
-    }
 
 
 def assert_passed_on_the_idle_card_alone(outcome, host, proof="called from python3"):
@@ -107,6 +34,7 @@ def assert_passed_on_the_idle_card_alone(outcome, host, proof="called from pytho
     assert device == card.uuid or device.startswith(card.pci)
     assert lease["exposure"] == "nodes"
     assert proof in lease["count_proof"]
+    assert lease["count_proof"].endswith("PCI address confirmed") == bool(host.kind.address and "python3" in proof)
     assert lease["held_seconds"] > 0
 
 
@@ -117,7 +45,7 @@ def test_every_vendor_passes_on_docker(project, host, entry, name):
 
 
 def test_hygon_passes_through_nox(project, host, entry):
-    entry("hygon", install="test ! -e /opt/hyhal", test=[SHOW_NODES, "test -x /opt/hyhal/bin/hy-smi", PASS])
+    entry("hygon", setup="test -x /opt/hyhal/bin/hy-smi", install="if touch /opt/hyhal/new; then false; fi")
     command = [sys.executable, "-m", "nox", "-s", "matrix", "--", "hygon", "--matrix", project.path / "matrix.yaml"]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     print(done.stdout, done.stderr)
@@ -135,7 +63,8 @@ def test_the_embedded_engine_shows_only_the_leased_card(project, host, install):
 
 def test_podman_and_an_image_with_neither_python_nor_a_compiler(project, host, install, podman):
     install("hygon")
-    project.matrix({"entries": [gpu_entry("hygon", podman.tiny_image) | {"shell": "sh"}]})
+    scripts = {"shell": "sh", "build": SHOW_NODES, "load": SHOW_NODES, "test": [SHOW_NODES, PASS], "artifacts": []}
+    project.matrix({"entries": [gpu_entry("hygon", podman.tiny_image) | scripts]})
     assert_passed_on_the_idle_card_alone(project.run(), host, proof="device nodes that open (weak")
 
 
@@ -163,19 +92,83 @@ def test_without_a_card_the_entry_is_built_and_the_run_incomplete(project, host,
     assert [each.exit_code for each in (busy, absent, build_only)] == [3, 3, 0]
     for outcome in (busy, absent, build_only):
         assert (outcome.entry["status"], outcome.entry["evidence"], outcome.entry["lease"]) == ("built", "loaded", None)
-        assert [artifact["path"] for artifact in outcome.entry["artifacts"]] == ["kernel.bin"]
+        assert [artifact["path"] for artifact in outcome.entry["artifacts"]] == ["count"]
     assert "64169 MiB of memory in use" in busy.entry["reason"]
     assert "No DCU found" in absent.entry["reason"]
 
 
-def test_a_wrong_count_is_an_error_and_no_test_runs(project, entry):
-    vendor = entry("metax", env={"STAND_IN_EXTRA": 2})
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        ({"STAND_IN_EXTRA": 2}, "1 leased, but the container sees 3"),
+        ({"STAND_IN_OTHER_CARD": 1}, "0000:8a:00.0 leased, but the container sees 0000:8b:00.0"),
+    ],
+)
+def test_a_wrong_count_or_card_is_an_error_and_no_test_runs(project, entry, env, reason):
+    vendor = entry("hygon", count=1, env=env)
     outcome = project.run()
     assert (outcome.exit_code, outcome.entry["status"]) == (3, "error"), outcome
-    assert "1 leased, but the container sees 3" in outcome.entry["reason"]
+    assert reason in outcome.entry["reason"]
+    assert "seccomp=unconfined" in outcome.entry["reason"]
     assert outcome.entry["tests"]["passed"] == 0
     with leasing(vendor):
         pass
+
+
+def test_an_ascend_chip_that_another_container_has_is_passed_over(project, host, entry):
+    entry("ascend")
+    host.cards[0].used_mib = 2
+    host.publish()
+    host.give_to_another_container(host.cards[0])
+    outcome = project.run()
+    assert_passed_on_the_idle_card_alone(outcome, host)
+    (passed_over,) = outcome.entry["lease"]["passed_over"]
+    assert passed_over.startswith(host.cards[0].pci) and "-8020" in passed_over
+
+
+def test_a_job_whose_iluvatar_cards_are_renumbered_gets_its_own(project, host, entry):
+    entry("iluvatar")
+    host.restrict(2)
+    assert_passed_on_the_idle_card_alone(project.run(), host)
+
+
+@pytest.mark.parametrize(
+    ("name", "stub"),
+    [
+        ("hygon", "/opt/dtk/.hyhal/lib/libhsa-runtime64.so.1"),
+        ("ascend", "/usr/local/Ascend/ascend-toolkit/latest/$(uname -m)-linux/devlib/libascend_hal.so"),
+    ],
+)
+def test_a_host_without_the_driver_links_against_the_sdks_copy(project, host, docker, sdk_image, name, stub):
+    entry = gpu_entry(name, sdk_image)
+    project.matrix({"entries": [entry, entry | {"name": "copy", "setup": f"install -D /stubs/driver.so {stub}"}]})
+    without, with_copy = project.run("--build-only").record["entries"]
+    assert (without["status"], with_copy["status"]) == ("failed", "built")
+
+
+def test_another_driver_means_another_build_and_a_users_mount_wins(project, host, entry, tmp_path):
+    entry("hygon")
+    assert not project.run("--build-only").entry["build_reused"]
+    assert project.run("--build-only").entry["build_reused"]
+    host.write("opt/hyhal/version", "2")
+    assert "the driver" in project.run("--build-only").entry["rebuilt_because"]
+    (shutil.copytree(host.root / "opt/hyhal", tmp_path / "mine") / "mine").touch()
+    entry("hygon", volumes=f"{tmp_path}/mine:/opt/hyhal/:ro", install="test -e /opt/hyhal/mine")
+    assert_passed_on_the_idle_card_alone(project.run(), host)
+
+
+def test_a_build_can_have_the_card_too_and_device_picks_it(project, host, entry):
+    entry("nvidia", gpu={"phases": ["build", "test"]})
+    host.cards[1].used_mib = host.cards[0].used_mib = 2
+    host.publish()
+    outcome = project.run("--device", "1")
+    assert outcome.exit_code == 0, outcome
+    leases = {step["name"]: step["lease"] and step["lease"]["devices"] for step in outcome.entry["steps"]}
+    assert leases == {"build": [host.cards[1].uuid], "load": None, "test": [host.cards[1].uuid]}
+    assert "--device=1" in outcome.entry["repeat_command"]
+    absent = project.run("--device", "7")
+    assert (absent.exit_code, absent.entry["phases"]) == (3, [])
+    assert "--device (7)" in absent.entry["reason"]
 
 
 def test_two_runs_at_once_take_turns(project, entry, tmp_path):

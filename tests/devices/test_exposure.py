@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from orchestrator.devices.listing import list_devices
 from orchestrator.devices.vendor import make_vendor
 from orchestrator.engines.seam import Exposure, Traits
 from orchestrator.errors import DeviceError
+from orchestrator.execute.cards import local_traits
 from tests.devices.stand_in import KINDS, custom_card, custom_vendor
 
 DOCKER = Traits("docker", "Docker")
@@ -27,7 +29,7 @@ def test_only_the_leased_cards_nodes_are_passed(host, name):
     vendor = host.install(name)
     exposure = exposed(vendor, [0, 2])
     assert sorted(node.target for node in exposure.nodes) == sorted(host.nodes_of(host.cards[0], host.cards[2]))
-    assert (exposure.method, exposure.runtime, exposure.security_options) == ("nodes", None, ())
+    assert (exposure.method, exposure.runtime) == ("nodes", None)
     assert exposure.env == conceal(vendor).env, "a host index in a variable would hide the renumbered card"
 
 
@@ -145,9 +147,9 @@ def test_a_node_that_appears_on_first_use_is_made(host):
     assert "/dev/nvidia-uvm" in targets(exposed(vendor, [0]))
 
 
-def test_a_remote_engine_is_refused(host):
-    with pytest.raises(DeviceError, match="on another host"):
-        exposed(host.install("hygon"), [0], replace(DOCKER, local=False))
+def test_a_remote_engine_is_refused():
+    with pytest.raises(DeviceError, match="devices are leased on this host"):
+        local_traits(SimpleNamespace(traits=replace(DOCKER, local=False)))
 
 
 def test_a_custom_vendor_is_restricted_by_its_variable_or_by_nodes_but_not_both(host):

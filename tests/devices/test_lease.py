@@ -181,7 +181,7 @@ def test_an_interrupt_ends_the_wait():
     [
         ({"count": 3}, "needs 3 acme devices, and this host has 2"),
         ({"arch": "a2"}, r"0 that fit \(device 0, 1: a1 does not suit a2\)"),
-        ({"ids": ["5"]}, r"not in gpu.ids \(5\)"),
+        ({"ids": ["5"]}, r"not in gpu.ids or --device \(5\)"),
     ],
 )
 def test_an_impossible_request_is_refused_without_waiting(request_, reason):

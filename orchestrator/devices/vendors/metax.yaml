@@ -39,6 +39,7 @@ nodes:
   drm: true
   shared: [/dev/mxcd]
   optional: [/dev/mxnd, /dev/mxgd]
+ulimits: {memlock: -1}
 
 count_call:
   libraries: [libmcruntime.so, /opt/maca/lib/libmcruntime.so]
