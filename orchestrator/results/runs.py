@@ -61,7 +61,7 @@ class StoredRun:
         return [artifact.path for artifact in artifacts if is_altered(artifact)]
 
     def source_files(self, digest: str | None) -> dict[str, str] | None:
-        """A source's manifest without git's own files, which two clones of one commit need not share."""
+        """A source's manifest without git's own files, which release 0.1 listed too."""
         try:
             files = json.loads(self.path(f"sources/{digest}.json").read_bytes())
         except (OSError, ValueError):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator import __version__
 from orchestrator.errors import ExitCode, UsageError
-from orchestrator.folders import in_use, key_of
+from orchestrator.folders import in_use
 from orchestrator.matrix.entry import Entry
 from orchestrator.plan.resolved import blank_result
 from orchestrator.results.changes import changes_since_previous, same_work
@@ -98,13 +98,9 @@ def merge_runs(
 
 def _differ_in_source(parts: Sequence[StoredRun]) -> bool:
     """Equal files are not enough: the matrix and the Dockerfiles may lie outside the source."""
-    sources = [(part, part.run.source) for part in parts]
-    commits = {source.commit for _, source in sources if source and source.commit}
-    return len({source and _files(part, source) for part, source in sources}) > 1 or len(commits) > 1
-
-
-def _files(part: StoredRun, source: Source) -> str:
-    return key_of(part.source_files(source.digest) or source.digest)
+    sources = [part.run.source for part in parts]
+    commits = {source.commit for source in sources if source and source.commit}
+    return len({source and source.digest for source in sources}) > 1 or len(commits) > 1
 
 
 def _extra_sources_apart(parts: Sequence[StoredRun]) -> list[str]:
@@ -113,7 +109,7 @@ def _extra_sources_apart(parts: Sequence[StoredRun]) -> list[str]:
     for part in parts:
         for entry in part.run.entries:
             for name, source in entry.inputs.extra_sources.items() if entry.inputs else ():
-                version = source.commit if source.commit and not source.dirty else _files(part, source)
+                version = source.commit if source.commit and not source.dirty else source.digest
                 # A folder beside the matrix has another path on each host.
                 beside = os.path.relpath(source.origin or name, Path(part.run.matrix).parent)
                 for origin in (source.origin, beside) if source.origin.startswith("/") else (source.origin,):

@@ -10,6 +10,7 @@ def report(xml):
 
 
 GBK = r'<?xml version="1.0" encoding="GBK"?><testsuite><testcase name="\326\320"/></testsuite>'
+ONE_A_SHARD = report("""<testsuite><testcase name="'$MATRIX_SHARD'"/></testsuite>""")
 CASES = {
     "passes": ({"test": junit(a="pass", b="skip")}, "passed", None),
     "exit code alone": ({"test": "true", "junit": False}, "passed", None),
@@ -34,7 +35,11 @@ CASES = {
         "failed",
         "`min_passed` is 2",
     ),
-    "enough passes in all shards": ({"test": {"a": {"run": junit(), "min_passed": 2, "shards": 2}}}, "passed", None),
+    "enough passes in all shards": (
+        {"test": {"a": {"run": ONE_A_SHARD, "min_passed": 2, "shards": 2}}},
+        "passed",
+        None,
+    ),
     "may skip": ({"test": {"a": {"run": junit(a="skip"), "may_skip": True}}}, "built", "all 1 tests were skipped"),
     "contradiction": (
         {"test": report('<testsuite errors="8"><testcase name="a"/></testsuite>')},
