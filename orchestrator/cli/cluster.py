@@ -13,10 +13,10 @@ from orchestrator.cluster.folder import create_folder, open_folder
 from orchestrator.errors import ExitCode
 
 if TYPE_CHECKING:
-    from orchestrator.cluster.offers import Description
+    from orchestrator.cluster.fitness import WorkerStatus
 
 _folder = click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-_HEADINGS = ("HOST", "CORES", "MEMORY", "ENTRIES", "ENGINES", "DEVICES")
+_HEADINGS = ("HOST", "CORES", "MEMORY", "STEPS", "ENGINES", "DEVICES")
 
 
 def _say(text: str) -> None:
@@ -28,7 +28,7 @@ def command() -> None:
     """Run a matrix across several hosts.
 
     Make a folder with `init` and copy it to each host. Start `scheduler` on one, and `worker` on all that should
-    build. Then give the folder to `run`, `verify` or `devices` as --cluster.
+    build or test. Then give the folder to `run`, `verify` or `devices` as --cluster.
     """
     require_extra()
 
@@ -43,7 +43,7 @@ def init(folder: Path, address: str) -> None:
     click.echo(
         f"Wrote {folder}. Whoever can read it can run anything on every worker. Copy it with `scp -rp`, then:\n"
         f"  samebuild cluster scheduler {name}    # on {address.rpartition(':')[0]}\n"
-        f"  samebuild cluster worker {name}       # on each host that should build\n"
+        f"  samebuild cluster worker {name}       # on each build server and each GPU host\n"
         f"  samebuild run all --cluster {name}"
     )
 
@@ -71,17 +71,17 @@ def scheduler(folder: Path, listen: str | None) -> None:
     help="What volumes and a vendor's `list` are relative to.  [default: the current folder]",
 )
 @click.option(
-    "--listen", metavar="IP", help="Where the scheduler reaches it.  [default: the interface that leads there]"
+    "--listen", metavar="IP", help="Where the others reach it.  [default: the interface towards the scheduler]"
 )
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Its port.  [default: any free one]"
 )
 def worker(folder: Path, name: str | None, jobs: int | None, own_folder: Path, listen: str | None, port: int) -> None:
-    """Run entries for the cluster, until it is stopped."""
+    """Run steps for the cluster, until it is stopped."""
     cluster = open_folder(folder)
     from orchestrator.cluster.worker import WorkerOptions, serve_worker
 
-    def joined(host: "Description") -> None:
+    def joined(host: "WorkerStatus") -> None:
         facts = (f"{heading.lower()}: {value}" for heading, value in zip(_HEADINGS, _row(host), strict=True))
         _say(f"joined {cluster.settings.address}; {'; '.join(facts)}")
 
@@ -96,10 +96,10 @@ def status(folder: Path, as_json: bool) -> int:
     """List the workers, with their cores, engines and devices."""
     cluster = open_folder(folder)
     from orchestrator.cli.devices import print_table
-    from orchestrator.cluster.lab import describe_hosts
+    from orchestrator.cluster.link import describe_hosts
 
     hosts, failures = describe_hosts(cluster)
-    for failure in failures.values():
+    for failure in failures:
         _say(f"warning: {failure}")
     if as_json:
         options.print_json(hosts)
@@ -108,7 +108,7 @@ def status(folder: Path, as_json: bool) -> int:
     return ExitCode.INCOMPLETE if failures else ExitCode.OK
 
 
-def _row(host: "Description") -> tuple[str, ...]:
+def _row(host: "WorkerStatus") -> tuple[str, ...]:
     kinds = Counter(" ".join(filter(None, (device.vendor, device.arch))) for device in host.survey.devices)
     devices = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
     memory = f"{host.memory_bytes / 2**30:.0f} GiB"

@@ -44,11 +44,11 @@ def _show_lab(cluster: Path, vendors: dict[str, Vendor], folder: Path, *, as_jso
 
     require_extra()
     from orchestrator.cluster.folder import open_folder
-    from orchestrator.cluster.lab import describe_hosts
+    from orchestrator.cluster.link import describe_hosts
 
     hosts, failures = describe_hosts(open_folder(cluster), vendors.values(), folder)
     unlisted = [f"{host.name}: {vendor}: {why}" for host in hosts for vendor, why in host.survey.failures.items()]
-    for failure in (*failures.values(), *unlisted):
+    for failure in (*failures, *unlisted):
         click.echo(f"warning: {failure}", err=True)
     devices = [(host.name, device) for host in hosts for device in host.survey.devices]
     if as_json:

@@ -1,1 +1,1 @@
-"""Running entries on several hosts. Dask carries the messages, places the entries and notices what is lost."""
+"""Running entries on several hosts. Each step is a Dask task, which Dask places, and runs again if its host is lost."""

@@ -1,80 +1,102 @@
-"""Which hosts may run an entry, and which of them should if they have room. Dask picks among those."""
+"""Which hosts may run each step of an entry, and which of them should. Dask picks among those."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from orchestrator.cluster.offers import LastBuild, Offer
+from orchestrator.cluster.fitness import Assessment, Fit, Need, build_mark
+from orchestrator.cluster.link import Peer
 from orchestrator.errors import NoDeviceError, UnavailableError
-from orchestrator.plan.resolved import ResolvedEntry
+from orchestrator.plan.planning import Plan
+from orchestrator.plan.step import Step
 
 _NAMES_SHOWN = 3
 
-Homes = dict[tuple[str, tuple[str, ...]], str]
-"""By an entry's name and the hosts that it avoids: where it has run in this command.
 
-It stays there, or `--against` and `bisect` would blame a commit for the difference between two hosts.
-"""
-
-
-@dataclass(frozen=True)
-class Choice:
-    fit: list[str]
-    preferred: list[str]
-    reserve: list[str]
-    """Those that are used only if no fit one is left."""
-    untested_because: str | None = None
-
-
-def _best(hosts: Iterable[str], merit: Callable[[str], Any]) -> list[str]:
-    merits = {host: merit(host) for host in hosts}
-    most = max(merits.values())
-    return [host for host in merits if merits[host] == most]
-
-
-def by_reason(reasons: Mapping[str, str | None]) -> str:
+def by_reason(reasons: Mapping[Peer, str]) -> str:
     """Hosts with the same reason are named together."""
-    hosts: dict[str | None, list[str]] = {}
-    for host, reason in sorted(reasons.items()):
-        hosts.setdefault(reason, []).append(host)
-    return "; ".join(f"{_names(names)}: {reason}" for reason, names in hosts.items())
+    hosts: dict[str, list[str]] = {}
+    for peer in sorted(reasons, key=lambda peer: peer.name):
+        hosts.setdefault(reasons[peer], []).append(peer.name)
+    return "; ".join(f"{_listed(names)}: {reason}" for reason, names in hosts.items())
 
 
-def _names(names: Sequence[str]) -> str:
+def _listed(names: list[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-class Chooser:
-    """For the entries of one run, in order of priority. It spreads those that want devices over the idle ones."""
+def _best(peers: Collection[Peer], merit: Callable[[Peer], Any]) -> list[Peer]:
+    merits = {peer: merit(peer) for peer in peers}
+    most = max(merits.values(), default=None)
+    return [peer for peer in peers if merits[peer] == most]
 
-    def __init__(self, homes: Homes) -> None:
-        self._homes = homes
-        self._promised: Counter[tuple[str, str]] = Counter()
 
-    def choose(self, job: ResolvedEntry, offers: Mapping[str, Offer], builds: Mapping[str, LastBuild]) -> Choice:
-        """Raises UnavailableError if no host can build it, or if it is optional and none can test it."""
-        entry = job.entry
-        able = [host for host, offer in offers.items() if not offer.obstacle]
-        reasons = {host: offer.obstacle or offer.no_device for host, offer in offers.items()}
-        if not able:
-            raise UnavailableError(f"no host can build it ({by_reason(reasons)})")
-        able = _best(able, lambda host: (not offers[host].no_device, offers[host].native))
-        home = self._homes.get((entry.name, job.avoid_hosts))
-        fit = _best(able, lambda host: (host not in job.avoid_hosts, host == home))
-        untested_because = f"no host has a fitting device ({by_reason(reasons)})" if offers[fit[0]].no_device else None
-        if untested_because and entry.optional and not job.options.strict:
-            raise NoDeviceError(untested_because)
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """For the hosts as they are at one moment. Only `able` may leave none: each later rule keeps the best there are."""
 
-        def merit(host: str) -> tuple[bool, ...]:
-            spare = offers[host].idle_devices - self._promised[host, entry.vendor]
-            build = builds.get(host) if job.options.read_cache else None
-            same_source = bool(build and build.source == job.source.record.digest)
-            return 0 < entry.device_count <= spare, same_source, bool(build), offers[host].has_image
+    plan: Plan
+    hosts: Mapping[Peer, Assessment]
+    avoided: Collection[str] = ()
+    home: str | None = None
+    """Where the entry was built earlier in this command. Built elsewhere, a commit would be blamed for a host."""
+    only: Peer | None = None
+    """Where every step is to run, since the build could not be moved there."""
+    spare_cards: bool = True
+    """Whether the build keeps off the hosts that have cards."""
+    wary: bool = False
+    """Whether a host has turned out to lack what the entry needs, which may be the image."""
 
-        preferred = _best(fit, merit)
-        if merit(preferred[0])[0]:
-            preferred = _best(preferred, lambda host: -self._promised[host, entry.vendor])[:1]
-            self._promised[preferred[0], entry.vendor] += entry.device_count
-        return Choice(fit, preferred, [host for host in able if host not in fit], untested_because)
+    def _fit(self, peer: Peer, step: Step) -> Fit:
+        return self.hosts[peer].fits[Need.of(step)]
+
+    def able(self, step: Step) -> list[Peer]:
+        need = Need.of(step)
+        return [
+            peer for peer, host in self.hosts.items() if not (host.fits[need].obstacle or host.fits[need].no_device)
+        ]
+
+    def refusal(self, step: Step) -> UnavailableError:
+        """For a step that no host is able to run."""
+        fits = {peer: self._fit(peer, step) for peer in self.hosts}
+        reasons = by_reason({peer: fit.obstacle or fit.no_device or "" for peer, fit in fits.items()})
+        if step.description.is_test and not all(fit.obstacle for fit in fits.values()):
+            return NoDeviceError(f"no host has a fitting device ({reasons})")
+        return UnavailableError(f"no host can {'test' if step.description.is_test else 'build'} it ({reasons})")
+
+    @cached_property
+    def builders(self) -> list[Peer]:
+        """Those that may take the first step. The other building steps follow it."""
+        building = self.plan.building
+        able = Counter(peer for step in building for peer in self.able(step))
+        testers = [{self.hosts[peer].machine for peer in self.able(shards[0])} for shards in self.plan.testing]
+
+        def merit(peer: Peer) -> tuple[object, ...]:
+            host, fit = self.hosts[peer], self._fit(peer, building[-1])
+            suits = able[peer], sum(host.machine in machines for machines in testers), fit.native, fit.compilers
+            wanted = self.wary and fit.has_image, peer.name not in self.avoided, peer.name == self.home
+            return peer == self.only, *suits, *wanted, self.spare_cards and not host.has_cards
+
+        return _best(self.able(building[0]), merit)
+
+    def wish(self, step: Step, builder: Peer | None) -> dict[str, Any]:
+        """As the scheduler reads it. `builder` is where the first step has begun, if it has."""
+        description, is_first = step.description, step is self.plan.building[0]
+        machine = self.hosts[builder].machine if builder and builder in self.hosts else None
+        runs_the_build = description.is_test or any(script.phase == "load" for script in description.scripts)
+
+        def merit(peer: Peer) -> tuple[bool, ...]:
+            has_driver = runs_the_build and self._fit(peer, step).has_driver
+            return peer == self.only, self.hosts[peer].machine == machine, has_driver
+
+        def rank(peer: Peer) -> tuple[bool, ...]:
+            host = self.hosts[peer]
+            is_warm = is_first and step.reuse.read and build_mark(step.entry, step.image) in host.built
+            return host.has_cards, not is_warm, not self._fit(peer, step).has_image
+
+        peers = self.builders if is_first else _best(self.able(step), merit)
+        stays = not (description.is_test and (description.devices or step.shard is not None))
+        return {"workers": {peer.id: rank(peer) for peer in peers}, "stays": stays}

@@ -42,11 +42,10 @@ def configure(folder: ClusterFolder, *, log_level: int = logging.ERROR) -> Secur
         "comm.timeouts.connect": f"{min(folder.settings.lost_after, _CONNECT_SECONDS)}s",
         "comm.timeouts.tcp": f"{max(folder.settings.lost_after, 11)}s",  # Dask refuses less
         "scheduler.worker-ttl": patience,
-        # A task is only a seat. The client decides how often an entry is tried.
+        # Dask would not count a worker that leaves in good order. The client counts them all, and stops the retries.
         "scheduler.allowed-failures": 10**9,
-        "scheduler.reuse-broadcast-comm": True,
-        "scheduler.work-stealing": True,
-        "scheduler.work-stealing-interval": "50ms",
+        "scheduler.work-stealing": False,  # no task ever waits on a worker
+        "scheduler.active-memory-manager.start": False,  # it would drop the copies that tell where a state is
         "worker.profile.enabled": False,
         "admin.tick.interval": "500ms",
         "admin.system-monitor.interval": "5s",
@@ -87,7 +86,7 @@ async def greet(folder: ClusterFolder, security: Security) -> set[str]:
         ):
             theirs = await scheduler.samebuild_versions()
             if theirs == versions():
-                return set((await scheduler.samebuild_hosts()).values())
+                return {name for name, _ in (await scheduler.samebuild_workers()).values()}
     except OSError as error:
         if _is_refusal(error):
             raise ClusterError(

@@ -33,6 +33,8 @@ class ClusterSettings(Settings):
     address: str
     lost_after: Seconds = Field(30, ge=1)
     """How long a host may be silent before it counts as lost."""
+    build_wait: Seconds = 600
+    """How long a build waits for a host without cards, before one with cards may take it."""
 
     @field_validator("address")
     @classmethod

@@ -1,78 +1,166 @@
-"""`samebuild cluster scheduler`: Dask's scheduler, with no web pages and a rule for stealing that suits builds."""
+"""`samebuild cluster scheduler`: Dask's scheduler, with no web pages and a rule for placing that suits long steps."""
 
 import asyncio
-from collections import Counter
+import itertools
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Scheduler
-from distributed.scheduler import DEFAULT_EXTENSIONS, TaskState, WorkerState
-from distributed.stealing import WorkStealing
+from distributed.comm.core import Comm
+from distributed.core import Status
+from distributed.scheduler import TaskState, WorkerState
 
 from orchestrator.cluster.connection import WithoutPages, configure, stop_signal, versions
 from orchestrator.cluster.folder import ClusterFolder, split_address
 from orchestrator.errors import ClusterError
 
-FIT_HOSTS = "samebuild_fit_hosts"
-"""A task's annotation: every worker that may take it. Its `workers` are those of them that are preferred."""
+_SILENT_SECONDS = 15
 
 
-def _seated(worker: WorkerState) -> set[TaskState]:
-    return worker.processing - worker.long_running
+@dataclass
+class _Line:
+    """A client's connection, by which workers can reach it. Its run lasts as long as this does."""
 
+    comm: Comm
+    heard_at: float = field(default_factory=time.monotonic)
+    replies: dict[int, asyncio.Future[bytes | None]] = field(default_factory=dict)
+    wishes: dict[object, dict[str, Any]] = field(default_factory=dict)
+    """By task: the `workers` that may take it, each with a rank, and whether it `stays` with its parent."""
+    tried_at: dict[tuple[object, str], float] = field(default_factory=dict)
+    """When a task last went to a worker."""
 
-class _SeatStealing(WorkStealing):
-    """A free seat takes the first waiting entry that its host can serve.
-
-    Dask's own rule weighs estimated durations. It keeps a large host from relieving a small one, and ignores all
-    other queues while one host has a long queue that only it can serve.
-    """
-
-    def balance(self) -> None:
-        moving: Counter[WorkerState] = Counter()
-        for move in self.in_flight.values():
-            moving.update({move["thief"]: 1, move["victim"]: -1})
-        room = {each: each.nthreads - len(_seated(each)) - moving[each] for each in self.scheduler.running}
-        free = [worker for worker in room if room[worker] > 0]
-        if not free:
-            return
-        waiting = [
-            (task, worker)
-            for worker in room
-            if room[worker] < 0
-            for task in _seated(worker)
-            if task in self.key_stealable and task not in worker.executing
-        ]
-        for task, victim in sorted(waiting, key=lambda pair: pair[0].priority or ()):
-            fit = (task.annotations or {}).get(FIT_HOSTS, ())
-            thief = max((worker for worker in free if worker.address in fit), key=room.__getitem__, default=None)
-            if thief and room[thief] > 0 > room[victim]:
-                self.move_task_request(task, victim, thief)
-                room[thief] -= 1
-                room[victim] += 1
+    @property
+    def is_silent(self) -> bool:
+        """As after Ctrl-Z."""
+        return time.monotonic() > self.heard_at + _SILENT_SECONDS
 
 
 class _Scheduler(WithoutPages, Scheduler):
+    """Tasks wait here, in order of priority, until some worker has their resources free.
+
+    Dask would assign them at once and let idle workers steal, but it counts a worker as idle by its threads alone. An
+    hour's test would then wait for one host's card while another's is free.
+    """
+
     def __init__(self, folder: ClusterFolder, listen: str | None) -> None:
         versions()  # as they are now, not after an upgrade under this process
         self._public_host, port = split_address(folder.settings.address)
+        self._lines: dict[str, _Line] = {}
+        self._numbers = itertools.count()
+        self._chosen: dict[TaskState, WorkerState] = {}
+        self._placing_is_due = False
+        security = configure(folder)
         super().__init__(
-            host=listen or self._public_host,
-            port=port,
-            protocol="tls",
-            security=configure(folder),
-            dashboard=False,
-            extensions={**DEFAULT_EXTENSIONS, "stealing": _SeatStealing},
+            host=listen or self._public_host, port=port, protocol="tls", security=security, dashboard=False
         )
         self.handlers |= {
             "samebuild_versions": versions,
-            "samebuild_clients": lambda: list(self.clients),
-            "samebuild_hosts": lambda: {address: worker.name for address, worker in self.workers.items()},
+            "samebuild_runs": lambda: list(self._lines),
+            "samebuild_workers": self._list_workers,
+            "samebuild_line": self._hold_line,
+            "samebuild_relay": self._relay,
         }
 
     async def listen(self, *args: Any, **options: Any) -> None:
         # On 0.0.0.0, Dask would look for its own address by connecting towards a public one.
         await super().listen(*args, default_host=self._public_host, **options)  # type: ignore[no-untyped-call]
+
+    def _list_workers(self, run: str = "") -> dict[str, tuple[str, str]]:
+        """Their names and addresses, by an id that is new each time that one joins."""
+        if line := self._lines.get(run):
+            line.heard_at = time.monotonic()
+            self._place_soon()
+        present = (worker for worker in self.workers.values() if worker.status is not Status.closing_gracefully)
+        return {worker.server_id: (str(worker.name), worker.address) for worker in present}
+
+    async def _hold_line(self, comm: Comm, run: str) -> None:
+        self._lines[run] = line = _Line(comm)
+        try:
+            with suppress(OSError):
+                await comm.write("open")
+                while message := await comm.read():
+                    if "wishes" in message:
+                        line.wishes |= message["wishes"]
+                        self._place_soon()
+                    else:
+                        line.replies.pop(message["number"]).set_result(message["answer"])
+        finally:
+            del self._lines[run]
+            for reply in line.replies.values():
+                reply.set_result(None)
+
+    async def _relay(self, run: str, question: bytes, to: str | None = None) -> bytes | None:
+        """To a worker, or else to the run's client. None if that is gone."""
+        with suppress(OSError, RuntimeError):
+            if to:
+                answer: bytes | None = await self.rpc(to).samebuild_ask(run=run, question=question)
+                return answer
+            if line := self._lines.get(run):
+                line.replies[number := next(self._numbers)] = reply = asyncio.Future[bytes | None]()
+                await line.comm.write({"number": number, "question": question})
+                return await reply
+        return None
+
+    def decide_worker_non_rootish(self, ts: TaskState) -> WorkerState | None:
+        if ts not in self._chosen:
+            self._place_soon()
+        return self._chosen.pop(ts, None)
+
+    def stimulus_queue_slots_maybe_opened(self, *, stimulus_id: str) -> None:
+        self._place_soon()
+
+    def _place_soon(self) -> None:
+        if not self._placing_is_due:
+            self._placing_is_due = True
+            asyncio.get_running_loop().call_soon(self._place)
+
+    def _place(self) -> None:
+        """A silent client's tasks neither start nor count: they may only be waiting for it to answer."""
+        self._placing_is_due = False
+        lines = {run: line for run, line in self._lines.items() if not line.is_silent}
+        workers = {worker.server_id: worker for worker in self.running}
+        taken: defaultdict[WorkerState, Counter[str]] = defaultdict(Counter)
+        for worker in self.running:
+            for task in worker.processing:
+                taken[worker].update(task.resource_restrictions if _run_of(task) in lines else None)
+        for task in sorted(self.unrunnable, key=lambda task: task.priority or ()):
+            if (line := lines.get(_run_of(task))) and (fit := _in_order(task, line, workers, taken)):
+                free = next((worker for worker in fit if _has_room(worker, task, taken[worker])), None)
+                # Without room it keeps its place on one worker, or smaller tasks would overtake it for ever.
+                taken[free or fit[0]].update(task.resource_restrictions)
+                if free:
+                    self._chosen[task], line.tried_at[task.key, free.server_id] = free, time.monotonic()
+                    self.transitions({task.key: "processing"}, f"samebuild-place-{next(self._numbers)}")
+
+
+def _run_of(task: TaskState) -> str:
+    return str(task.key).split("-")[1]
+
+
+def _in_order(
+    task: TaskState, line: _Line, workers: dict[str, WorkerState], taken: dict[WorkerState, Counter[str]]
+) -> list[WorkerState]:
+    """One that was given back, because others hold the cards, goes round its workers in turn."""
+    wish = line.wishes.get(task.key, {"workers": {}, "stays": False})
+    fit = [workers[each] for each in wish["workers"] if each in workers]
+    holders = [worker for worker in fit for parent in task.dependencies if worker in (parent.who_has or ())]
+
+    def cost(worker: WorkerState) -> tuple[object, ...]:
+        load = max(taken[worker][name] / (worker.resources.get(name) or 1) for name in task.resource_restrictions or ())
+        tried_at = line.tried_at.get((task.key, worker.server_id), 0)
+        return tried_at, worker not in holders, wish["workers"][worker.server_id], load
+
+    return sorted((wish["stays"] and holders) or fit, key=cost)
+
+
+def _has_room(worker: WorkerState, task: TaskState, taken: Counter[str]) -> bool:
+    """One that exceeds the worker runs alone."""
+    needs = (task.resource_restrictions or {}).items()
+    return all(not (taken[name] and need) or taken[name] + need <= worker.resources[name] for name, need in needs)
 
 
 def serve_scheduler(folder: ClusterFolder, *, listen: str | None = None, say: Callable[[str], None]) -> None:

@@ -1,72 +1,57 @@
-"""Files between two hosts, in batches of bounded size. Each is named by its sha256, and checked against it."""
+"""Files between two hosts. The receiver asks for one batch at a time, and checks each file against its sha256."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import ClusterError
-from orchestrator.store.blobs import Arrival, Blobs
+from orchestrator.store.blobs import Blobs
 
 BATCH_BYTES = 4 << 20
-_OVERHEAD_BYTES = 1024
+_FILES_A_BATCH = 1024
 
 
-class Piece(NamedTuple):
-    sha256: str
+class Chunk(NamedTuple):
     content: bytes
     last: bool
+    """Of its file."""
 
 
-def batches(files: Mapping[str, Path], *, size_bytes: int = BATCH_BYTES) -> Iterator[list[Piece]]:
+Reader = Callable[[Sequence[str], int], list[Chunk]]
+"""Gives the batch that starts at an offset in the first of some files, which are named by sha256."""
+
+
+def read_batch(paths: Iterable[Path], offset: int, *, size_bytes: int = BATCH_BYTES) -> list[Chunk]:
     """Small files share a batch, and a large one spans several."""
-    batch: list[Piece] = []
-    room = size_bytes
-    for sha256, path in files.items():
+    batch: list[Chunk] = []
+    for path in paths:
         with path.open("rb") as file:
-            last = False
-            while not last:
-                content = file.read(room)
-                last = not file.peek(1)
-                batch.append(Piece(sha256, content, last))
-                room -= len(content) + _OVERHEAD_BYTES
-                if room <= 0:
-                    yield batch
-                    batch, room = [], size_bytes
-    if batch:
-        yield batch
+            file.seek(0 if batch else offset)
+            batch.append(Chunk(file.read(size_bytes), last=not file.peek(1)))
+        if not (size_bytes := size_bytes - len(batch[-1].content)):
+            break
+    return batch
 
 
-class Receiver:
-    """Takes one sender's batches, in order, each file into the store for its sha256."""
+def chunks(wanted: Sequence[str], read: Reader) -> Iterator[Chunk]:
+    done = offset = 0
+    while done < len(wanted):
+        for chunk in read(wanted[done : done + _FILES_A_BATCH], offset):
+            yield chunk
+            done, offset = (done + 1, 0) if chunk.last else (done, offset + len(chunk.content))
 
-    def __init__(self, store_of: Callable[[str], Blobs]) -> None:
-        self._store_of = store_of
-        self._open = ExitStack()
-        self._arrival: Arrival | None = None
 
-    def take(self, batch: list[Piece]) -> None:
-        """Raises ClusterError for a file that is not what its name says, and does not keep it."""
-        try:
-            for piece in batch:
-                self._take(piece)
-        except BaseException:
-            self.close()
-            raise
-
-    def _take(self, piece: Piece) -> None:
-        if self._arrival is None:
-            self._arrival = self._open.enter_context(self._store_of(piece.sha256).arrival())
-        self._arrival.write(piece.content)
-        if piece.last:
-            if self._arrival.keep(only=piece.sha256) != piece.sha256:
-                raise ClusterError(f"a file arrived damaged, or changed while it was sent ({piece.sha256[:12]})")
-            self.close()
-
-    def close(self) -> None:
-        """Drops a file that has arrived only in part."""
-        self._arrival = None
-        self._open.close()
+def receive(wanted: Sequence[str], read: Reader, blobs: Blobs) -> None:
+    """Raises ClusterError for a file that is not what its name says, and does not keep it."""
+    stream = chunks(wanted, read)
+    for sha256 in wanted:
+        with blobs.arrival() as arrival:
+            for chunk in stream:
+                arrival.write(chunk.content)
+                if chunk.last:
+                    break
+            if arrival.keep(only=sha256) != sha256:
+                raise ClusterError(f"a file arrived damaged, or changed while it was sent ({sha256[:12]})")
 
 
 def below(folder: Path, name: str) -> Path:

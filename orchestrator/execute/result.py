@@ -8,7 +8,7 @@ from orchestrator.engines.seam import Image
 from orchestrator.errors import CancelledError, EngineError, NoDeviceError, SamebuildError, UnavailableError
 from orchestrator.execute.states import State
 from orchestrator.results.cases import Case
-from orchestrator.results.record import Artifact, EntryResult, Phase, Status, StepRecord
+from orchestrator.results.record import Artifact, Phase, Status, StepRecord
 from orchestrator.results.toolchain import Toolchain
 
 
@@ -94,8 +94,3 @@ class StepResult:
     """The source files that it opened, as the user would write them; None if that is not known."""
     state: State | None = None
     """What a building step left on the host that ran it. It is safe from eviction while this refers to it."""
-
-
-def record_error(result: EntryResult, error: Exception, *, skippable: bool) -> None:
-    setback = Setback.of(error, skippable=skippable)
-    result.status, result.reason = setback.status, setback.reason

@@ -63,15 +63,22 @@ def _run_shards(shards: list[Step], state: State | None, execute: Execute) -> li
 
 def run_entry(resolved: ResolvedEntry, host: Host, claim: Claim, run_folder: Path) -> EntryResult:
     """On this host. Never raises: whatever happens is in the result, whose files are in `run_folder`."""
-    started_at, start = time.time(), time.monotonic()
+    started_at = time.time()
     try:
-        results = _run_steps(resolved, host, claim, run_folder)
+        # The states, which were safe from eviction so far, are let go.
+        results = [replace(each, state=None) for each in _run_steps(resolved, host, claim, run_folder)]
     finally:
         claim.finish()
-    result = derive(resolved, [replace(each, state=None) for each in results], run_folder)
-    del results  # whose states were safe from eviction
     host.evict_soon()
-    result.host, result.started_at, result.seconds = host.name, started_at, round(time.monotonic() - start, 3)
+    return conclude_entry(resolved, results, run_folder, host.name, started_at)
+
+
+def conclude_entry(
+    resolved: ResolvedEntry, results: list[StepResult], run_folder: Path, host: str, started_at: float
+) -> EntryResult:
+    """Once its steps have ended, on whichever hosts, and their files are in `run_folder`."""
+    result = derive(resolved, results, run_folder)
+    result.host, result.started_at, result.seconds = host, started_at, round(max(0, time.time() - started_at), 3)
     if result.status in (Status.PASSED, Status.BUILT) and not result.build_reused:
         durations.remember(resolved, result.seconds - (result.lease.waited_seconds if result.lease else 0))
     return result

@@ -111,7 +111,7 @@ class Bisector:
             read_cache=not anew_after,
             write_cache=not anew_after,
         )
-        avoid = {self.entry.name: (anew_after.entry.host,)} if anew_after else None
+        avoid = {self.entry.name: tuple(step.host for step in anew_after.entry.steps[:1])} if anew_after else None
         if self._work_tree:
             entry = self.entry.model_copy(update={"image": point.name})
             return record_run(self._work_tree, [entry], options, self.session, purpose="bisect", avoid_hosts=avoid)

@@ -16,7 +16,6 @@ from orchestrator.folders import cache_folder, held_alone
 from orchestrator.owners import is_gone
 from orchestrator.scratch import delete_tree, scratch_root
 from orchestrator.store import eviction, items
-from orchestrator.store.blobs import artifact_blobs
 from orchestrator.workflows.cleaning_rules import Cleaning, Kind, Limits
 from orchestrator.workflows.cleaning_runs import clean_reports
 
@@ -48,7 +47,6 @@ def clean(reports: Path, limits: Limits, *, parts: Collection[str] = PARTS, dry_
                 return cleaning
             if "caches" in parts:
                 _notes(cleaning)
-                _worker_artifacts(cleaning)
                 _prune(Kind.CCACHE, _of_kind(resources, ResourceKind.CCACHE), cleaning)
             if "images" in parts:
                 _prune(Kind.IMAGE, _of_kind(resources, ResourceKind.BUILT), cleaning)
@@ -111,18 +109,6 @@ def _store(engines: list[Engine], cleaning: Cleaning) -> None:
         elif daemon or not label.image:
             kind = Kind.STATE if item.name.startswith(states.PREFIX) else Kind.SOURCES
             cleaning.remove(kind, item.name, label.size_bytes, why, partial(evictor.evict, item))
-
-
-def _worker_artifacts(cleaning: Cleaning) -> None:
-    """A cluster's worker has artifacts, but no runs that hold them. It can take them from the saved states again."""
-    limits, total_bytes, doomed = cleaning.limits, 0, []
-    found = [(file.lstat(), file) for file in artifact_blobs(cache_folder() / "worker").files()]
-    for info, file in sorted(found, key=lambda each: each[0].st_mtime, reverse=True):
-        if limits.too_old(info.st_mtime) or limits.too_large(total_bytes + info.st_size):
-            doomed.append(file)
-        else:
-            total_bytes += info.st_size
-    cleaning.remove_files(Kind.ARTIFACTS, doomed, "a worker's copies, past a limit")
 
 
 def _notes(cleaning: Cleaning) -> None:

@@ -3,12 +3,7 @@ import os
 
 import pytest
 
-from orchestrator.cluster.folder import open_folder
-from orchestrator.execute.observer import Observer
 from orchestrator.matrix.load import load_matrix
-from orchestrator.plan.options import Options
-from orchestrator.workflows.recording import Session
-from orchestrator.workflows.running import run_matrix
 from tests.cluster.labs import Lab
 from tests.devices.stand_in import custom_card
 
@@ -26,12 +21,12 @@ VENDORS = {
 
 @pytest.fixture(scope="session")
 def shared_lab(tmp_path_factory):
-    """`alpha` has an acme card, `beta` two zeta cards, and `gamma` none. Only `gamma` can reach Docker."""
-    root = tmp_path_factory.mktemp("lab")
-    with Lab(root) as lab:
-        lab.add_worker("alpha").give_cards("acme", [custom_card(0, arch="a1")])
-        lab.add_worker("beta").give_cards("zeta", [custom_card(index, id=f"zeta-{index}") for index in range(2)])
-        lab.add_worker("gamma", env={"DOCKER_HOST": f"unix://{root}/docker.sock"})
+    """`builder` has no card. `alpha` and `beta` have a stand-in NVIDIA and an acme card each, and `beta` a zeta."""
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        lab.add_worker("builder")
+        lab.add_worker("alpha", nvidia_cards=1).give_cards("acme", [custom_card(0, arch="a1")])
+        lab.add_worker("beta", nvidia_cards=1).give_cards("acme", [custom_card(0, arch="a1")])
+        lab.workers["beta"].give_cards("zeta", [custom_card(0, id="zeta-0")])
         yield lab
 
 
@@ -43,7 +38,8 @@ def lab(shared_lab):
 
 
 @pytest.fixture
-def gamma_docker(lab, docker_daemon):
+def lab_docker(lab, docker_daemon):
+    """Otherwise no worker reaches a daemon."""
     link = lab.root / "docker.sock"
     link.symlink_to(docker_daemon.host.removeprefix("unix://"))
     yield docker_daemon
@@ -58,7 +54,8 @@ def write_matrix(project, request):
         named = [{"name": name, **keys} for name, keys in entries.items()]
         lister = f"#!/bin/sh\ncat \"$1.json\" 2>/dev/null || echo '{json.dumps([])}'\n"
         project.write({"tools/list-cards": lister, "test-name": f"{request.node.name} {os.getpid()}"})
-        project.matrix({"vendors": VENDORS, "defaults": {"image": "host", "junit": False}, "entries": named})
+        defaults = {"image": "host", "junit": False, "device_code": False}
+        project.matrix({"vendors": VENDORS, "defaults": defaults, "entries": named})
         return load_matrix(project.path / "matrix.yaml")
 
     return write
@@ -67,10 +64,9 @@ def write_matrix(project, request):
 @pytest.fixture
 def run(lab, write_matrix):
     """Runs entries on the shared lab, with this process as the client."""
-    from orchestrator.cluster.placement import Cluster
 
-    def run(entries, *, observer=None, parallel=None, **options):
-        session = Session(placement=Cluster(open_folder(lab.folder), parallel), observer=observer or Observer())
-        return run_matrix(write_matrix(entries), session=session, options=Options(**options))
+    def run(entries, *, observer=None):
+        with lab.running(write_matrix(entries), observer) as running:
+            return running.result()
 
     return run

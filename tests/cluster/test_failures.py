@@ -1,70 +1,23 @@
-"""Bad days. Every entry here holds on, in a process that can be counted, until the test lets it go."""
+"""Bad days. Every step here holds on, in a process that can be counted, until the test lets it go."""
 
 import json
 import signal
-import threading
-import uuid
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from orchestrator.cluster.folder import open_folder
 from orchestrator.results.runs import find_run
-from orchestrator.workflows.recording import Session
-from orchestrator.workflows.running import run_matrix
-from tests.cluster.labs import Lab, processes_with
-from tests.devices.stand_in import custom_card, custom_vendor, leasing
+from tests.cluster.labs import Activities, Holder, Lab, hosts, processes_with
+from tests.devices.stand_in import custom_card
 from tests.support.waiting import wait_until
 
-
-class Holder:
-    """A script that counts its starts in a folder of its host, and waits until that folder holds `go`."""
-
-    def __init__(self, *workers):
-        self.mark, self._workers = uuid.uuid4().hex, workers
-        for worker in workers:
-            (worker.folder / self.mark).mkdir()
-        wait = "until [ -e /gate/go ]; do sleep 0.05; done"
-        self.script = f"echo holding; echo >>/gate/starts; sh -c '{wait}' {self.mark}"
-        self.volumes = [f"{self.mark}:/gate:rw"]
-
-    def keys(self, phase="build"):
-        return {phase: self.script, "volumes": self.volumes, "timeout": 100}
-
-    def starts(self):
-        files = {worker.name: worker.folder / self.mark / "starts" for worker in self._workers}
-        return {name: len(file.read_text()) for name, file in files.items() if file.exists()}
-
-    def await_start(self, times=1):
-        wait_until(lambda: sum(self.starts().values()) == times and processes_with(self.mark))
-
-    def await_end(self):
-        wait_until(lambda: not processes_with(self.mark))
-
-    def let_go(self, worker):
-        (worker.folder / self.mark / "go").touch()
-
-
-@contextmanager
-def running(lab, matrix):
-    from orchestrator.cluster.placement import Cluster
-
-    cancel = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            yield pool.submit(
-                run_matrix, matrix, session=Session(placement=Cluster(open_folder(lab.folder)), cancel=cancel)
-            )
-        finally:
-            cancel.set()
+ON_A_CARD = {"vendor": "acme", "gpu": {"wait": 100}, "build": "head -c 9 /dev/urandom | od >out", "artifacts": "out"}
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_stopping_the_client_stops_the_container_and_frees_the_card(lab, project, write_matrix, monkeypatch, how):
+def test_stopping_the_client_stops_the_container_and_frees_the_card(lab, project, write_matrix, how):
     alpha = lab.workers["alpha"]
     holder = Holder(alpha)
-    write_matrix({"held": {"vendor": "acme", "gpu": 1, **holder.keys("test")}})
+    write_matrix({"held": ON_A_CARD | holder.keys("test")})
     client = project.start("run", "--json", "--cluster", lab.folder)
     holder.await_start()
     client.send_signal(how)
@@ -74,42 +27,63 @@ def test_stopping_the_client_stops_the_container_and_frees_the_card(lab, project
         assert (client.returncode, entry["status"], processes_with(holder.mark)) == (130, "cancelled", 0), stderr
         assert (project.path / "reports" / record["id"] / "entries/held/test.log").read_text() == "holding\n"
     holder.await_end()
-    monkeypatch.setenv("SAMEBUILD_LEASE_DIR", alpha.env["SAMEBUILD_LEASE_DIR"])
-    with leasing(custom_vendor([custom_card(0)]), wait_seconds=30) as held:
-        assert held.devices[0].id == "acme-0"
-    wait_until(lambda: len(list((alpha.folder / "cache/scratch").iterdir())) == 1, what="only Dask's own folder")
+    with alpha.holding(custom_card(0)):
+        wait_until(lambda: len(list(alpha.folder.glob("cache/*/scratch/*"))) == 1, what="only Dask's own folder")
 
 
-def test_a_lost_workers_entry_runs_once_more_elsewhere_or_is_an_error(lab, write_matrix):
-    movable = Holder(*lab.workers.values())
-    with running(lab, write_matrix({"movable": movable.keys()})) as run:
-        movable.await_start()
-        (first,) = movable.starts()
-        bound = Holder(lab.workers[first])
-        with running(lab, write_matrix({f"bound-{n}": bound.keys() for n in range(2)})) as other:
-            bound.await_start()  # the second finds no seat
-            for name in lab.workers.keys() - {first}:
-                movable.let_go(lab.workers[name])
-            lab.workers[first].kill()
-            (entry,), stranded = run.result().run.entries, other.result().run
-    assert (entry.status, movable.starts()) == ("built", {first: 1, entry.host: 1})
-    assert entry.notes == [f"tried again here: lost the host {first}"]
-    assert stranded.exit_code == 3
-    assert {each.reason for each in stranded.entries} == {f"lost the host {first}; no other host can serve it"}
-    movable.await_end()
-    bound.await_end()
+def test_only_the_shard_of_a_lost_host_runs_again(lab, write_matrix):
+    """The build's own host goes too, once another has its state."""
+    alpha, beta, builder = (lab.workers[name] for name in ("alpha", "beta", "builder"))
+    holder = Holder(alpha, beta)
+    entry = ON_A_CARD | holder.keys("test") | {"test": {"all": {"run": holder.script, "shards": 2}}}
+    with lab.running(write_matrix({"split": entry})) as running:
+        holder.await_start(2)
+        builder.kill()
+        alpha.kill()
+        holder.let_go(beta)
+        (entry,) = running.result().run.entries
+    assert (entry.status, hosts(entry)) == ("passed", ["builder", "beta", "beta"]), entry.reason
+    assert (holder.starts(), entry.notes) == ({"alpha": 1, "beta": 2}, ["tried again: lost the host alpha"])
+    holder.await_end()
+
+
+def test_a_build_that_is_lost_before_its_test_is_made_anew_and_the_record_has_the_tested_one(lab, write_matrix):
+    activities, beta = Activities(), lab.workers["beta"]
+    holder = Holder(beta)
+    entry = ON_A_CARD | {"volumes": holder.keys("test")["volumes"], "test": "cat out"}
+    with lab.running(write_matrix({"orphan": entry}), activities) as running:
+        with beta.holding(custom_card(0)):
+            activities.await_all("held by a local run")
+            lab.workers["builder"].kill()
+        stored = running.result()
+    (entry,) = stored.run.entries
+    assert (entry.status, entry.notes) == ("passed", ["tried again: lost the host builder"]), entry.reason
+    assert hosts(entry)[0] != "builder"
+    assert stored.path(entry.artifacts[0].file).read_text() == stored.path(f"{entry.folder}/test.log").read_text()
+
+
+def test_without_another_host_the_entry_is_an_error_that_keeps_its_build(lab, write_matrix):
+    holder = Holder(alpha := lab.workers["alpha"])
+    with lab.running(write_matrix({name: ON_A_CARD | holder.keys("test") for name in "ab"})) as running:
+        holder.await_start()  # the other finds no card
+        alpha.kill()
+        stored = running.result()
+    for entry in stored.run.entries:
+        assert (entry.status, entry.reason) == ("error", "lost the host alpha; no other host can serve it")
+        assert stored.path(entry.artifacts[0].file).exists()
+    holder.await_end()
 
 
 def test_an_entry_gets_two_hosts_and_no_more(lab, write_matrix):
-    """The workers are stopped in good order, upon which Dask would hand the task on by itself."""
+    """The workers are stopped in good order, which Dask would not count."""
     holder, stopped = Holder(*lab.workers.values()), []
-    with running(lab, write_matrix({"doomed": holder.keys()})) as run:
+    with lab.running(write_matrix({"doomed": holder.keys()})) as running:
         for times in (1, 2):
             holder.await_start(times)
             stopped += holder.starts().keys() - set(stopped)
             lab.workers[stopped[-1]].process.terminate()
             assert lab.workers[stopped[-1]].process.wait() == 0
-        (entry,) = run.result().run.entries
+        (entry,) = running.result().run.entries
     assert (entry.status, entry.reason) == ("error", "lost the host {}; then lost the host {}".format(*stopped))
     assert (holder.starts(), processes_with(holder.mark)) == (dict.fromkeys(stopped, 1), 0)
 
@@ -137,13 +111,26 @@ def test_losing_the_scheduler_leaves_a_partial_report_and_the_workers_come_back(
     assert run({"again": {"test": "true"}}).run.exit_code == 0
 
 
-def test_a_host_that_hangs_is_lost_and_stops_its_entry_when_it_wakes(tmp_path, write_matrix):
+def test_a_suspended_client_blocks_no_other_and_goes_on_afterwards(lab, project, write_matrix, run):
+    holder = Holder(lab.workers["builder"])
+    write_matrix({f"e{n}": holder.keys() | {"env": {"N": n}} for n in range(3)})
+    client = project.start("run", "--reports", "suspended", "--cluster", lab.folder)
+    holder.await_start(2)
+    client.send_signal(signal.SIGSTOP)
+    holder.let_go()
+    (entry,) = run({"other": {"build": "true"}}).run.entries
+    assert (entry.status, entry.host, holder.starts()) == ("built", "builder", {"builder": 2})
+    client.send_signal(signal.SIGCONT)
+    assert (client.communicate() and client.returncode, holder.starts()) == (0, {"builder": 3})
+
+
+def test_a_host_that_hangs_is_lost_and_stops_its_step_when_it_wakes(tmp_path, write_matrix):
     with Lab(tmp_path / "lab", lost_after=4) as lab:
         holder = Holder(worker := lab.add_worker("sleepy"))
-        with running(lab.ready(), write_matrix({"held": holder.keys()})) as run:
+        with lab.ready().running(write_matrix({"held": holder.keys()})) as running:
             holder.await_start()
             worker.process.send_signal(signal.SIGSTOP)
-            (entry,) = run.result().run.entries
+            (entry,) = running.result().run.entries
         assert (entry.status, entry.reason) == ("error", "lost the host sleepy; no other host can serve it")
         worker.process.send_signal(signal.SIGCONT)
         holder.await_end()

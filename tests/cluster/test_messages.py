@@ -1,8 +1,6 @@
 """What goes between hosts, and the choice of a host, without a cluster."""
 
-import asyncio
 import hashlib
-import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.cluster.choice import Chooser
-from orchestrator.cluster.mailbox import MAX_OUTPUT_BYTES, Mailbox
-from orchestrator.cluster.offers import LastBuild, Offer
-from orchestrator.cluster.orders import Order, Packer, SentVendor, job_of
-from orchestrator.cluster.shipping import checked_result
-from orchestrator.cluster.transfer import Piece, Receiver, batches
+from orchestrator.cluster.cargo import Inbound, Outbound
+from orchestrator.cluster.choice import Choice
+from orchestrator.cluster.fitness import Assessment, Fit, Need, SentVendor, build_mark
+from orchestrator.cluster.link import Peer
+from orchestrator.cluster.messages import ListCargo
+from orchestrator.cluster.serving import MAX_OUTPUT_BYTES, Backlog
+from orchestrator.cluster.transfer import Chunk, below, read_batch, receive
 from orchestrator.devices.vendor import make_vendor
-from orchestrator.engines.seam import Recipe
 from orchestrator.errors import ClusterError
 from orchestrator.matrix.load import load_matrix
+from orchestrator.plan.keys import described
 from orchestrator.plan.options import Options, Pins
-from orchestrator.results.record import Artifact, EntryResult
-from orchestrator.results.runs import to_json
+from orchestrator.plan.planning import plan_entry
 from orchestrator.store.blobs import Blobs
 from orchestrator.workflows.checkout import Checkout
 from tests.support.projects import REPOSITORY
@@ -34,68 +32,66 @@ def sha256(content):
 
 
 @settings(max_examples=40)
-@given(st.lists(st.binary(max_size=3000), max_size=5), st.integers(700, 5000))
+@given(st.lists(st.binary(max_size=30), max_size=5), st.integers(1, 50))
 def test_files_arrive_whole_in_batches_of_bounded_size(contents, size_bytes):
+    def read(wanted, offset):
+        batch = read_batch((Path(folder, name) for name in wanted), offset, size_bytes=size_bytes)
+        assert sum(len(chunk.content) for chunk in batch) <= size_bytes
+        return batch
+
     with tempfile.TemporaryDirectory() as folder:
-        files = {sha256(content): Path(folder, sha256(content)) for content in contents}
         for content in contents:
-            files[sha256(content)].write_bytes(content)
-        store = Blobs(Path(folder, "store"))
-        receiver = Receiver(lambda _: store)
-        for batch in batches(files, size_bytes=size_bytes):
-            assert sum(len(piece.content) for piece in batch) <= size_bytes
-            receiver.take(batch)
+            Path(folder, sha256(content)).write_bytes(content)
+        receive(list(map(sha256, contents)), read, store := Blobs(Path(folder, "store")))
         assert {path.read_bytes() for path in store.files()} == set(contents)
 
 
 def test_a_damaged_file_is_not_kept(tmp_path):
-    receiver = Receiver(lambda _: Blobs(tmp_path / "store"))
     with pytest.raises(ClusterError, match="damaged"):
-        receiver.take([Piece(sha256(b"abcd"), b"ab", False), Piece(sha256(b"abcd"), b"cX", True)])
+        receive([sha256(b"abcd")], lambda *_: [Chunk(b"ab", False), Chunk(b"cX", True)], Blobs(tmp_path / "store"))
     assert not any(path.is_file() for path in (tmp_path / "store").rglob("*"))
 
 
-@pytest.mark.parametrize(
-    ("changes", "files"),
-    [
-        ({}, {"entries/a/../b/x": "0" * 64}),
-        ({}, {"/entries/a/x": "0" * 64}),
-        ({}, {"entries/ab/x": "0" * 64}),
-        ({}, {"entries/a/x": "../" * 21 + "x"}),
-        ({"folder": "entries/b"}, {}),
-        ({"artifacts": [Artifact(path="x", size_bytes=0, md5="", sha256="0" * 64, file="entries/a/x")]}, {}),
-    ],
-)
-def test_a_result_must_keep_to_its_own_folder_and_bring_its_artifacts(changes, files):
-    blank = EntryResult(name="a", folder="entries/a")
-    assert checked_result(to_json(blank), {"entries/a/x": "0" * 64}, blank) == blank
-    with pytest.raises(ClusterError):
-        checked_result(to_json(replace(blank, **changes)), files, blank)
+@pytest.mark.parametrize("name", ["../b/x", "/x", "a/../../x", "", "a\0"])
+def test_a_file_must_keep_to_its_own_folder(tmp_path, name):
+    with pytest.raises(ClusterError, match="outside its folder"):
+        below(tmp_path, name)
 
 
 @pytest.fixture
-def job(write_matrix, tmp_path):
-    matrix = write_matrix({"gpu": {"vendor": "acme", "gpu": 1, "test": "true"}})
+def resolved(write_matrix, tmp_path):
+    matrix = write_matrix({"gpu": {"vendor": "acme", "gpu": 1, "build": "true", "load": "true", "test": "true"}})
     return Checkout(matrix, tmp_path / "reports").resolve(matrix.entries[0], Options())
 
 
-def test_every_shipped_entry_is_the_same_after_the_journey(job, tmp_path):
-    matrix, packer = load_matrix(REPOSITORY / "matrix.yaml"), Packer()
-    options = Options(repeat=3, read_cache=False, pins=Pins(umask="077", jobs=5))
+def test_every_shipped_step_and_its_key_are_the_same_after_the_journey(resolved, tmp_path):
+    matrix, outbound = load_matrix(REPOSITORY / "matrix.yaml"), Outbound()
+
+    def ask(message):
+        if isinstance(message, ListCargo):
+            return outbound.listing(message.key)
+        return read_batch(outbound.paths(message.key, message.wanted), message.offset)
+
+    inbound, options = Inbound(ask, tmp_path), Options(repeat=3, read_cache=False, pins=Pins(umask="077", jobs=5))
     for entry in matrix.entries:
-        image = Checkout(matrix, tmp_path).image(entry)
-        sent = replace(job, entry=entry, vendor=matrix.vendors[entry.vendor], image=image, options=options)
-        text, cargo = packer.pack(replace(sent, secrets={"A": "\udcff"}))
-        recipes = {cargo[-1].key: replace(image, args={})} if isinstance(image, Recipe) else {}
-        arrived = job_of(Order.from_json(text), sources={cargo[0].key: job.source}, recipes=recipes, folder=tmp_path)
-        assert replace(arrived, matrix_file=job.matrix_file, source=sent.source) == replace(
-            sent, secrets={"A": "\udcff"}
-        )
-    with pytest.raises(ClusterError, match="cannot read format"):
-        Order.from_json(json.dumps(json.loads(text) | {"format": 2}))
+        image, vendor = Checkout(matrix, tmp_path).image(entry), matrix.vendors[entry.vendor]
+        sent = replace(resolved, entry=entry, vendor=vendor, image=image, options=options, secrets={"A": "\udcff"})
+        for step in plan_entry(sent).steps:
+            arrived = inbound.step(outbound.encode(step), is_first=False)
+            assert replace(arrived, sources=step.sources) == step
+            assert (described(arrived.description), arrived.sources.files) == (
+                described(step.description),
+                step.sources.files,
+            )
+
+    inbound.provide(arrived, None)
+    source = Inbound(ask, tmp_path).step(outbound.encode(step), is_first=False).sources.main  # in a later run
+    (copy := source.contents.blobs.path(name := source.files["test-name"])).chmod(0o644)
+    copy.write_text("damaged")
+    assert source.content(name).read_bytes() == resolved.source.content(name).read_bytes()
 
 
-def test_a_workers_own_list_script_comes_before_the_projects(job, project):
+def test_a_workers_own_list_script_comes_before_the_projects(resolved, project):
     sent = SentVendor.of(make_vendor("acme", {"list": "./tools/list-cards acme"}), project.path)
     assert sent.arrived(project.path).list == "./tools/list-cards acme"
     copy, argument = sent.arrived(project.path / "elsewhere").list.split()
@@ -103,36 +99,56 @@ def test_a_workers_own_list_script_comes_before_the_projects(job, project):
 
 
 def test_a_flood_of_output_takes_bounded_memory_and_loses_no_other_news():
-    async def flood():
-        mailbox = Mailbox()
-        for _ in range(100):
-            mailbox.said("loud", bytes(1 << 16))
-        mailbox.doing("loud", "test")
-        return await mailbox.collect()
-
-    *output, last = asyncio.run(flood())
-    assert sum(len(news.content) for news in output) < 1.1 * MAX_OUTPUT_BYTES
-    assert (b"left out" in output[-1].content, last.content) == (True, "test")
+    backlog = Backlog()
+    for _ in range(100):
+        backlog.said("loud", bytes(1 << 16))
+    backlog.doing("loud", "test")
+    *output, last = (content for _, content in backlog.take())
+    assert sum(map(len, output)) < 1.1 * MAX_OUTPUT_BYTES
+    assert (b"left out" in output[-1], last) == (True, "test")
 
 
-def test_entries_spread_over_idle_cards_and_then_go_where_it_is_warm(job):
-    offers = {"a": Offer(idle_devices=1), "b": Offer(idle_devices=2), "c": Offer(no_device="none")}
-    chooser = Chooser({})
-    choices = [chooser.choose(job, offers, {"a": LastBuild("", 1)}) for _ in range(4)]
-    assert [choice.preferred for choice in choices] == [["a"], ["b"], ["b"], ["a"]]
-    assert choices[0].fit == ["a", "b"]
+@pytest.fixture
+def ranked(resolved):
+    """For each step, the hosts that may take it, the best first. `gpu` has the cards, and `a` and `b` have none."""
+    plan = plan_entry(resolved)
+
+    def host(*, cards=False, machine="x86_64", warm=False, **fit):
+        needs = set(map(Need.of, plan.steps))
+        fits = {need: Fit(no_device="none" if need.devices and not cards else None, **fit) for need in needs}
+        built = frozenset([build_mark("gpu", "host")] * warm)
+        return Assessment(fits=fits, machine=machine, has_cards=cards, built=built)
+
+    def ranked(changes, **rules):
+        facts = {"a": {}, "b": {}, "gpu": {}} | changes
+        hosts = {Peer(name, name, name): host(cards=name == "gpu", **each) for name, each in facts.items()}
+        choice = Choice(plan=plan, hosts=hosts, **rules)
+        wishes = [choice.wish(step, choice.builders[0])["workers"] for step in plan.steps]
+        return [" ".join(sorted(wish, key=wish.get)) for wish in wishes]
+
+    return ranked
 
 
 @pytest.mark.parametrize(
-    ("avoided", "home", "fit", "reserve"),
+    ("changes", "rules", "builders"),
     [
-        (("a",), None, ["b"], ["a"]),
-        (("a", "b"), None, ["a", "b"], []),
-        ((), "b", ["b"], ["a"]),
-        ((), "gone", ["a", "b"], []),
+        ({}, {}, "a b"),
+        ({"b": {"warm": True}, "gpu": {"warm": True}}, {}, "b a"),
+        ({"gpu": {"warm": True}}, {"spare_cards": False}, "a b gpu"),
+        ({}, {"avoided": ["a"]}, "b"),
+        ({}, {"avoided": ["a", "b"]}, "gpu"),
+        ({}, {"home": "b"}, "b"),
+        ({}, {"home": "gone"}, "a b"),
+        ({"a": {"obstacle": "no engine"}}, {}, "b"),
+        ({"b": {"machine": "aarch64"}, "gpu": {"machine": "aarch64"}}, {}, "b"),
+        ({"gpu": {"machine": "aarch64"}}, {}, "gpu"),
+        ({"a": {"compilers": (True, False)}, "b": {"compilers": (False, True)}}, {}, "gpu"),
     ],
 )
-def test_an_entry_keeps_to_its_host_or_from_one_unless_no_other_can_serve(job, avoided, home, fit, reserve):
-    offers = {"a": Offer(), "b": Offer(), "c": Offer(no_device="none")}
-    choice = Chooser({("gpu", avoided): home}).choose(replace(job, avoid_hosts=avoided), offers, {})
-    assert (choice.fit, choice.reserve) == (fit, reserve)
+def test_a_build_keeps_off_the_cards_unless_no_other_host_will_do(ranked, changes, rules, builders):
+    build, _, test = ranked(changes, **rules)
+    assert (build, test) == (builders, "gpu")
+
+
+def test_load_goes_where_the_driver_is(ranked):
+    assert ranked({"gpu": {"has_driver": True}}) == ["a b", "gpu", "gpu"]

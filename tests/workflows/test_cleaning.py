@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from orchestrator.cli import main
-from orchestrator.folders import cache_folder, cache_id, in_use, link_or_copy, write_atomically
+from orchestrator.folders import cache_folder, cache_id, in_use, link_or_copy
 from orchestrator.matrix.load import load_matrix
 from orchestrator.owners import current_owner
 from orchestrator.results.record import EntryChange, Status
@@ -159,15 +159,6 @@ def test_caches_go_by_age_and_the_next_run_gives_the_same_bytes(project, clean):
     assert {path.name for path in files(cache_folder()) if path.parent.name != "templates"} == set()
     again = run(project)
     assert (again.build_reused, again.artifacts) == (False, first.artifacts)
-
-
-def test_a_workers_store_is_held_to_the_limits(clean):
-    store = artifact_blobs(cache_folder() / "worker")
-    for days in (1, 2, 90):
-        write_atomically(path := store.path(f"{days:064}"), bytes(1000))
-        os.utime(path, (time.time() - days * DAY,) * 2)
-    assert clean()["size_bytes"] == clean("--max-size", "1k")["size_bytes"] == 1000
-    assert list(store.files()) == [store.path(f"{1:064}")]
 
 
 def test_a_real_run_is_left_alone_and_what_it_leaves_when_killed_goes(project, clean, reports):
