@@ -7,9 +7,9 @@ from orchestrator.errors import UsageError
 from orchestrator.folders import key_of, read_cached, write_cached
 from orchestrator.report.entry_view import EntryView, entry_views, news_tile
 from orchestrator.report.wording import counts_text, run_warning
-from orchestrator.results.changes import build_finished
+from orchestrator.results.changes import build_finished, recall_baselines
 from orchestrator.results.record import EntryResult, Run
-from orchestrator.results.runs import HISTORY_PURPOSES, RUN_FILE, load_run, run_ids
+from orchestrator.results.runs import HISTORY_PURPOSES, RUN_FILE, StoredRun, load_run, run_ids
 
 SHOWN_RUNS = 60
 KEPT_TESTS = 100
@@ -85,6 +85,7 @@ def _past_run(folder: Path, known: Run | None) -> PastRun | None:
         return None
     if run.purpose not in HISTORY_PURPOSES:
         return None
+    recall_baselines(StoredRun(folder, run))
     views = entry_views(run)
     return PastRun(
         id=folder.name,

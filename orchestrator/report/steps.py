@@ -9,12 +9,10 @@ def shown_steps(entry: EntryResult) -> list[StepRecord]:
     return [step for step in entry.steps if step.name != "source" or not step.ok]
 
 
-def step_title(step: StepRecord, entry: EntryResult) -> str:
-    if step.shard is None:  # one step may run several suites, or `install` and `load`
-        others = (name for name in step.phases if name.startswith(("test", "load")))
-        return listed(list(dict.fromkeys([step.name, *others])))
-    shards = {other.shard for other in entry.steps if other.name == step.name}
-    return f"{step.name}, shard {step.shard + 1} of {max(len(shards), step.shard + 1)}"
+def step_title(step: StepRecord) -> str:
+    """One step may run several suites, or both `install` and `load`. Shards count from 0, as in `MATRIX_SHARD`."""
+    names = dict.fromkeys([step.name, *(name for name in step.phases if name.startswith(("test", "load")))])
+    return listed(list(names)) + f", shard {step.shard}" * (step.shard is not None)
 
 
 def age_seconds(step: StepRecord, entry: EntryResult) -> float | None:
@@ -57,7 +55,7 @@ def leases(entry: EntryResult) -> dict[str, Lease]:
     """All that were held in this run, by the title of the step."""
     if not entry.steps:
         return {"": entry.lease} if entry.lease else {}
-    return {step_title(step, entry): step.lease for step in entry.steps if step.lease and not step.reused}
+    return {step_title(step): step.lease for step in entry.steps if step.lease and not step.reused}
 
 
 def hosts(entry: EntryResult) -> str:

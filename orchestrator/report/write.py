@@ -16,6 +16,7 @@ from orchestrator.report.own_files import PAGE_FILE, history_name
 from orchestrator.report.provenance import statement
 from orchestrator.report.run_page import run_page
 from orchestrator.report.summary import summary_markdown
+from orchestrator.results.changes import recall_baselines
 from orchestrator.results.record import EntryResult, Phase, Run
 from orchestrator.results.runs import StoredRun
 
@@ -23,6 +24,7 @@ from orchestrator.results.runs import StoredRun
 def write_reports(stored: StoredRun) -> None:
     """`index.html`, the logs' pages, `summary.md`, `junit.xml`, the checksum lists and each `provenance.json`."""
     run, folder = stored.run, stored.folder
+    recall_baselines(stored)
     cases = {entry.name: stored.cases(entry) for entry in run.entries}
     write_atomically(folder / "summary.md", summary_markdown(stored, cases))
     write_atomically(folder / "junit.xml", merged_junit(run, cases))

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -23,7 +25,7 @@ from orchestrator.results.record import (
     Status,
     TestChanges,
 )
-from orchestrator.results.runs import HISTORY_PURPOSES, StoredRun, iter_runs
+from orchestrator.results.runs import HISTORY_PURPOSES, RUN_ID, StoredRun, iter_runs, load_run
 from orchestrator.results.toolchain import toolchain_differences
 
 LOOK_BACK_RUNS = 50
@@ -102,6 +104,17 @@ def changes_since_previous(reports: Path, new: StoredRun) -> list[EntryChange]:
             if not unmatched_suites[name] or old_entry.status is Status.PASSED:
                 del waiting[name]
     return [changes[entry.name] for entry in new.run.entries if entry.name in changes]
+
+
+def recall_baselines(stored: StoredRun) -> None:
+    """Release 0.1 recorded only a baseline's status. This adds the rest, as far as those runs are still there."""
+    open_run = cache(lambda run_id: load_run(stored.folder.parent / run_id))
+    for position, change in enumerate(stored.run.changes):
+        if change.baseline_status and change.baseline_problems is None and re.fullmatch(RUN_ID, change.baseline_run):
+            with suppress(UsageError):
+                if old := open_run(change.baseline_run).entry(change.entry):
+                    recalled = replace(change, baseline_evidence=old.evidence, baseline_problems=problems(old))
+                    stored.run.changes[position] = recalled
 
 
 def _reported(entry: EntryResult) -> set[str]:

@@ -11,6 +11,8 @@ from orchestrator.report.write import write_history, write_reports
 from tests.needs import need
 from tests.report.sample_runs import sample_nights
 
+LEAN = ["--disable-gpu", "--disable-software-rasterizer", "--disable-site-isolation-trials"]
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -19,20 +21,29 @@ def browser():
 
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=LEAN)
 
 
-@pytest.fixture
-def page(browser):
-    page = browser.new_page()
+@pytest.fixture(scope="module")
+def tab(browser):
+    """A new one for each test would cost more than most tests do."""
+    page, problems = browser.new_page(), []
     page.set_default_timeout(60_000)
-    problems = []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: request.is_navigation_request() or problems.append(request.url))
+    return page, problems
+
+
+@pytest.fixture
+def page(tab):
+    page, problems = tab
+    problems.clear()
+    page.goto("about:blank")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(color_scheme="light")
     yield page
-    page.close()
     assert problems == []
 
 
@@ -61,7 +72,7 @@ class QuietHandler(SimpleHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(scope="module", params=["disk", "server"])
+@pytest.fixture(params=["disk", "server"])
 def served(request, tmp_path_factory):
     """Turns the address of a page on disk into the one that the test is to open."""
     if request.param == "disk":

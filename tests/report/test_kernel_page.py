@@ -40,8 +40,8 @@ def changed(tmp_path_factory):
     return stored
 
 
-def test_one_table_can_be_sorted_searched_and_opened(page, render, served, changed):
-    page.goto(served(render(changed)))
+def test_one_table_can_be_sorted_searched_and_opened(page, render, changed):
+    page.goto(render(changed))
     names = page.locator(".kernel-row th")
     expect(names).to_have_count(6)
     expect(page.locator(".kernel-row").first).to_contain_text("began to spill32 → 300 → 264")

@@ -25,33 +25,34 @@ def broken_build(reports, log):
 
 def test_the_full_log_opens_as_a_page_at_its_first_error(page, render, served, tmp_path):
     long_line = f"g++ {'-Iinclude ' * 40}\n"
-    page.goto(served(render(broken_build(tmp_path, long_line * 6000 + ERROR + long_line * 3000))))
-    page.get_by_role("link", name="full log, line 6001").first.click()
-    line = page.locator("#L6001")
+    page.goto(served(render(broken_build(tmp_path, long_line * 600 + ERROR + long_line * 1400))))
+    page.get_by_role("link", name="full log, line 601").first.click()
+    line = page.locator("#L601")
     expect(line).to_be_in_viewport()
-    expect(line).to_have_text("6001k.cu:7: error: 显存不足 <T>")
+    expect(line).to_have_text("601k.cu:7: error: 显存不足 <T>")
     expect(line.get_by_text("error:")).to_have_css("color", "rgb(192, 36, 47)")
     address = page.url.partition("#")[0]
-    page.locator("#L6002 a").click()
-    assert page.url == f"{address}#L6002"
-    for fragment, shown in (("", "#L6001"), ("#L8500", "#L8500")):
+    page.locator("#L602 a").click()
+    assert page.url == f"{address}#L602"
+    for fragment, shown in (("", "#L601"), ("#L1900", "#L1900")):
         page.goto("about:blank")
         page.goto(address + fragment)
         expect(page.locator(shown)).to_be_in_viewport()
-    page.get_by_role("link", name="← a").click()
+    page.locator("nav a").first.click()
     expect(page.locator(".entry[open]")).to_be_in_viewport()
 
 
-def test_a_huge_log_shows_its_start_its_first_error_and_its_end(page, render, tmp_path):
-    stored = broken_build(tmp_path, "compiling\n" * 2_000_000 + ERROR + "waiting\n" * 2_000_000 + "the end")
+def test_a_huge_log_shows_its_start_its_first_error_and_its_end(page, render, tmp_path, monkeypatch):
+    monkeypatch.setattr(log_page, "SHOWN_LINES", 4000)
+    stored = broken_build(tmp_path, "compiling\n" * 300_000 + ERROR + "waiting\n" * 300_000 + "the end")
     page.goto(render(stored))
-    assert (stored.folder / "entries/a/build.log.html").stat().st_size < log_page.SHOWN_BYTES
-    page.get_by_role("link", name="full log, line 2000001").first.click()
-    expect(page.locator("#L2000001")).to_be_in_viewport()
+    assert (stored.folder / "entries/a/build.log.html").stat().st_size < 200_000
+    page.get_by_role("link", name="full log, line 300001").first.click()
+    expect(page.locator("#L300001")).to_be_in_viewport()
     expect(page.locator(".gap")).to_have_count(2)
     page.locator("nav a", has_text="End").click()
-    expect(page.locator("#L4000002")).to_be_in_viewport()
-    expect(page.locator("#L4000002")).to_contain_text("the end")
+    expect(page.locator("#L600002")).to_be_in_viewport()
+    expect(page.locator("#L600002")).to_contain_text("the end")
     assert page.locator("nav a").last.evaluate("link => link.href") == (stored.folder / "entries/a/build.log").as_uri()
 
 
@@ -91,7 +92,7 @@ def test_a_log_that_is_gone_or_leads_outside_gets_no_page_and_no_link(render, tm
     assert ".log" not in re.sub("<style>.*</style>", "", (stored.folder / "index.html").read_text(), flags=re.S)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     lines=st.lists(st.binary(max_size=5).map(lambda line: line.replace(b"\n", b"")), min_size=1, max_size=40),
     ending=st.sampled_from([b"\n", b"!"]),

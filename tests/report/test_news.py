@@ -11,6 +11,7 @@ from orchestrator.report.history_page import trends
 from orchestrator.report.terminal import format_run
 from orchestrator.results.cases import Case, Outcome
 from orchestrator.results.record import Counts, Evidence, Status, Suite
+from orchestrator.results.runs import load_run, save_run
 from tests.report.sample_runs import add_entry, finish, new_run, phase
 
 GOOD, BAD = Case("unit", "good", Outcome.PASSED), Case("unit", "bad", Outcome.FAILED, message="off by 0.5")
@@ -97,10 +98,14 @@ def test_the_trend_has_a_gap_where_no_test_ran(tmp_path):
     assert (passed.path.count("M"), passed.path.count("L"), passed.last) == (2, 1, "no results")
 
 
-def test_a_record_that_lacks_the_baselines_problems_claims_none_as_new(tmp_path):
-    stored = nights(tmp_path, stopped("build"), stopped("build"))
+def test_a_record_of_the_first_release_gets_its_news_from_the_baseline_run(tmp_path, render):
+    stored = nights(tmp_path, FAILING, stopped("build"))
     stored.run.changes = [replace(change, baseline_problems=None) for change in stored.run.changes]
+    save_run(stored.folder, stored.run)
     assert entry_views(stored.run)[0].news == []
+    render(load_run(stored.folder))
+    for file in ("summary.md", "../index.html"):
+        assert "newly broken: build exited with 2" in (stored.folder / file).read_text()
 
 
 def test_files_that_the_build_never_opened_stand_beside_the_verdict(tmp_path, render):

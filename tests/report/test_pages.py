@@ -220,9 +220,9 @@ def test_steps_show_their_hosts_shards_leases_and_reasons(page, render, tmp_path
     expect(page.locator(".platforms")).to_contain_text("built on builder; tested on gpu-1, gpu-2")
     expect(page.locator(".figures")).to_contain_text("GPU time3m 00s")
     expect(page.locator(".steps tbody tr")).to_contain_text(
-        ["reused2h 00m old", "k.cu changednarrow `inputs.build`", "shard 1 of 2", "gpu-2GPU-4, GPU-5"]
+        ["reused2h 00m old", "k.cu changednarrow `inputs.build`", "shard 0", "gpu-2GPU-4, GPU-5"]
     )
-    expect(page.locator(".entry h4", has_text="Lease")).to_contain_text(["shard 1 of 2", "shard 2 of 2"])
+    expect(page.locator(".entry h4", has_text="Lease")).to_contain_text(["shard 0", "shard 1"])
     expect(page.locator(".entry .facts").first).to_contain_text("waited 30s, held 1m 00s")
     expect(page.locator(".lane")).to_have_count(2)
     for lane in page.locator(".lane").all():

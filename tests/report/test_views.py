@@ -47,8 +47,8 @@ def test_a_reload_keeps_more_rows_what_is_open_and_the_place(page, mixed, served
     expect(rows(page).nth(65)).to_be_in_viewport()
 
 
-def test_going_back_undoes_one_filter_or_search(page, mixed, served):
-    visit(page, served(mixed))
+def test_going_back_undoes_one_filter_or_search(page, mixed):
+    visit(page, mixed)
     for name in ("Failing", "Skipped everywhere"):
         page.locator("#filters button", has_text=name).click()
     page.locator("#search").press_sequentially("8192")
@@ -71,8 +71,8 @@ def escaped(tmp_path_factory, render):
     return render(stored)
 
 
-def test_a_filter_gives_way_to_a_test_that_it_would_hide(page, escaped, served):
-    visit(page, served(escaped))
+def test_a_filter_gives_way_to_a_test_that_it_would_hide(page, escaped):
+    visit(page, escaped)
     page.locator("#filters button", has_text="Failing").click()
     page.locator(".news a", has_text="fickle").click()
     expect(page.locator(".detail")).to_contain_text("skipped on a")
@@ -81,8 +81,8 @@ def test_a_filter_gives_way_to_a_test_that_it_would_hide(page, escaped, served):
     expect(rows(page)).to_have_text(["bad"])
 
 
-def test_text_is_found_as_typed_and_as_pytest_escapes_it(page, escaped, served):
-    visit(page, served(escaped))
+def test_text_is_found_as_typed_and_as_pytest_escapes_it(page, escaped):
+    visit(page, escaped)
     for query, found in (("粗", r"\u7c97"), ("CAFÉ", r"\xe9"), ("😀", r"\U0001f600"), (r"\u4f53", "粗体")):
         page.locator("#search").fill(query)
         expect(page.locator(".test-row")).to_have_count(1)
