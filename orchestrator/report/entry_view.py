@@ -6,7 +6,7 @@ from functools import cached_property
 
 from orchestrator.artifacts.verdicts import ArtifactComparison, Verdict
 from orchestrator.report.comparison_text import with_repeats
-from orchestrator.report.news import News, news_of, run_news
+from orchestrator.report.news import NewsItem, news_of, run_news
 from orchestrator.report.wording import EVIDENCE, ShownStatus, Tile, counted, listed, shown_status
 from orchestrator.results.problems import problems
 from orchestrator.results.record import Difference, EntryChange, EntryResult, Phase, Problem, Run, TestChanges
@@ -50,7 +50,7 @@ class EntryView:
         return problems(self.entry)
 
     @cached_property
-    def news(self) -> list[News]:
+    def news(self) -> list[NewsItem]:
         return news_of(self.entry, self.status, self.change)
 
     @property

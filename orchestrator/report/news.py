@@ -39,7 +39,7 @@ class NewsKind(Enum):
         return counted(number, self._one, self._several)
 
 
-class News(NamedTuple):
+class NewsItem(NamedTuple):
     """One thing that is new in an entry: either about the entry, in `text`, or about some of its `tests`."""
 
     kind: NewsKind
@@ -55,52 +55,54 @@ class News(NamedTuple):
         return f"{self.brief}: {self.text}" if self.text else self.brief
 
 
-def news_of(entry: EntryResult, status: ShownStatus, change: EntryChange | None) -> list[News]:
+def news_of(entry: EntryResult, status: ShownStatus, change: EntryChange | None) -> list[NewsItem]:
     """The worst first."""
     if change is None or change.baseline_status is None or status is ShownStatus.NOT_AFFECTED:
         return []
     # The kinds that are about tests are named as the record's lists are.
-    found = [News(NewsKind[kind.upper()], tests=tuple(tests)) for kind, tests in vars(change.tests).items() if tests]
+    found = [
+        NewsItem(NewsKind[kind.upper()], tests=tuple(tests)) for kind, tests in vars(change.tests).items() if tests
+    ]
     was = ShownStatus[change.baseline_status.name]
     if entry.status not in _BROKEN:
         found += _of_a_working_entry(entry, status, was, change.baseline_evidence)
     elif was is ShownStatus.BUILT and change.suite_baselines and not (change.tests.broke or problems(entry)):
-        found.append(News(NewsKind.OTHER_RESULT, f"{was.label} → {status.label}, as when it was last tested"))
+        found.append(NewsItem(NewsKind.OTHER_RESULT, f"{was.label} → {status.label}, as when it was last tested"))
     elif change.baseline_status not in _BROKEN:
-        found.append(News(NewsKind.NEWLY_BROKEN, _told(problems(entry)) or f"{was.label} → {status.label}"))
+        found.append(NewsItem(NewsKind.NEWLY_BROKEN, _told(problems(entry)) or f"{was.label} → {status.label}"))
     elif change.baseline_problems is not None:
         found += _of_an_entry_broken_twice(problems(entry), change.baseline_problems)
     elif was is not status:
-        found.append(News(NewsKind.OTHER_CAUSE, _told(problems(entry)) or f"{was.label} → {status.label}"))
+        found.append(NewsItem(NewsKind.OTHER_CAUSE, _told(problems(entry)) or f"{was.label} → {status.label}"))
     return sorted(found, key=lambda news: news.kind.rank)
 
 
 def _of_a_working_entry(
     entry: EntryResult, status: ShownStatus, was: ShownStatus, evidence: Evidence | None
-) -> Iterator[News]:
+) -> Iterator[NewsItem]:
     if was is not status:
         mended = status is ShownStatus.PASSED and was.tone in ("bad", "warn")
         kind = NewsKind.MENDED if mended else NewsKind.LESS_FAR if was is ShownStatus.PASSED else NewsKind.OTHER_RESULT
-        yield News(kind, f"{was.label} → {status.label}")
+        yield NewsItem(kind, f"{was.label} → {status.label}")
     elif evidence and evidence is not entry.evidence:
         further = list(Evidence).index(entry.evidence) > list(Evidence).index(evidence)
-        yield News(
+        yield NewsItem(
             NewsKind.FURTHER if further else NewsKind.LESS_FAR, f"{EVIDENCE[evidence]} → {EVIDENCE[entry.evidence]}"
         )
 
 
-def _of_an_entry_broken_twice(now: list[Problem], before: list[Problem]) -> Iterator[News]:
+def _of_an_entry_broken_twice(now: list[Problem], before: list[Problem]) -> Iterator[NewsItem]:
     old_places, old_causes = {problem.place for problem in before}, set(map(cause_of, before))
     fresh = [problem for problem in now if cause_of(problem) not in old_causes]
     # What lies beyond the baseline's end was not tried there, and may have been broken all along.
     further = reach(now) > reach(before)
     if not further and (elsewhere := [problem for problem in fresh if problem.place not in old_places]):
-        yield News(NewsKind.NEWLY_BROKEN, _told(elsewhere))
+        yield NewsItem(NewsKind.NEWLY_BROKEN, _told(elsewhere))
     if otherwise := [problem for problem in fresh if problem.place in old_places]:
-        yield News(NewsKind.OTHER_CAUSE, _told(otherwise))
+        yield NewsItem(NewsKind.OTHER_CAUSE, _told(otherwise))
     passed = sorted(old_places - {problem.place for problem in now})
     if passed and (further or (reach(now) == reach(before) and not fresh)):
-        yield News(NewsKind.FURTHER, f"past {', '.join(passed)}, but {_told(now) or 'tests fail'}")
+        yield NewsItem(NewsKind.FURTHER, f"past {', '.join(passed)}, but {_told(now) or 'tests fail'}")
 
 
 def _told(found: Sequence[Problem]) -> str:
@@ -108,7 +110,7 @@ def _told(found: Sequence[Problem]) -> str:
     return "; ".join(first_lines)
 
 
-def run_news(by_entry: Iterable[list[News]], *, has_baseline: bool) -> Tile:
+def run_news(by_entry: Iterable[list[NewsItem]], *, has_baseline: bool) -> Tile:
     """What is new in a whole run."""
     if not has_baseline:
         return Tile("idle", "No earlier run", "The next run is compared with this one")
