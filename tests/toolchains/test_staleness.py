@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.needs import need
-from tests.toolchains.sources import FUNCTION, HIP, HIP_KERNEL
+from tests.toolchains.sources import FUNCTION, HIP, HIP_KERNEL, HIP_PROGRAMS
 
 USES_VALUE = "int answer() { return VALUE; }\n"
 ONE, TWO = "#define VALUE 1\n", "#define VALUE 2\n"
@@ -116,6 +116,7 @@ CHANGES = {
 @pytest.mark.parametrize(("files", "compiler", "change"), CHANGES.values(), ids=CHANGES)
 def test_the_old_object_is_not_served_after(bench, files, compiler, change):
     need(*(name for name in ("clang++-19", "nvcc") if name in compiler))
+    need(*(HIP_PROGRAMS if HIP in compiler else ()))
     build, command = bench(files).prepare(), f"{compiler} -c f.cpp -o"
     build.sh(f"{command} out.o; {command} out.o; cp out.o old.o; {change}\n{command} out.o; {command} out.o")
     assert build.outcomes() == ["miss", "hit", "miss", "hit"]
