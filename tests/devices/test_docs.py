@@ -10,7 +10,7 @@ from orchestrator.devices.vendor import make_vendor
 from tests.devices.stand_in import KINDS
 from tests.support.projects import REPOSITORY
 
-PAGES = "".join((REPOSITORY / "docs" / name).read_text() for name in ("gpus.md", "adding-a-vendor.md"))
+PAGES = "".join((REPOSITORY / "docs" / name).read_text() for name in ("vendors.md", "gpus.md", "adding-a-vendor.md"))
 
 
 def blocks(language):

@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.devices.device import why_busy
+from orchestrator.devices.device import Device, pci_address, why_busy
 from orchestrator.devices.facts import add_processes, read_custom_devices, read_devices
 from orchestrator.devices.host import MAX_OUTPUT_BYTES
+from orchestrator.devices.locks import lock_names
+from orchestrator.devices.transcript import anonymize
 from orchestrator.devices.vendor import make_vendor
 from tests.devices import smi_outputs
 from tests.devices.smi_outputs import Card
@@ -90,3 +92,28 @@ def test_the_largest_output_of_the_worst_kind_is_read(unit):
 def test_a_column_with_a_strange_name_stands_for_no_fact():
     (device,) = read_every_way(VENDORS["hygon"], "HCU  \0  VRAM%\n0    7  0%")
     assert (device.memory_used_mib, device.utilization_percent) == (None, None)
+
+
+addresses = st.tuples(st.sampled_from([0, 1, 0x10000]), st.integers(0, 255), st.integers(0, 31), st.integers(0, 7))
+
+
+@fuzz
+@given(st.lists(st.tuples(addresses, st.sampled_from([0, 4, 8]), st.booleans()), min_size=2, max_size=2), st.booleans())
+def test_two_listings_share_a_lock_exactly_if_they_mean_one_address(spellings, same):
+    places, locks = [], []
+    for number, (place, width, upper) in enumerate(spellings):
+        places.append(place := spellings[0][0] if same else place)
+        domain = f"{place[0]:0{width or 4}x}:" if width or place[0] else ""
+        text = "{}{:02x}:{:02x}.{}".format(domain, *place[1:])
+        text = text.upper() if upper else text
+        card = Device(index=0, id=text, pci=pci_address(text))
+        locks.append(set(lock_names(make_vendor(f"vendor{number}"), [card])[0].own))
+    assert bool(locks[0] & locks[1]) == (places[0] == places[1])
+
+
+@fuzz
+@given(st.uuids(), st.from_regex(r"[A-Z]\d{8,14}", fullmatch=True), st.text(max_size=20))
+def test_no_uuid_or_serial_number_survives_in_a_transcript(uuid, serial, around):
+    text = anonymize(f'{around} GPU-{str(uuid).upper()} {around}\n"Serial Number": "{serial}" --> SN: {serial}\n{uuid}')
+    assert serial not in text and str(uuid) not in text.lower()
+    assert text.count("00000001-0000-0000-0000-000000000000") == 2

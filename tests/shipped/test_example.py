@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from orchestrator.matrix.load import load_matrix
+from tests.devices.count_library import build_count_libraries
 from tests.devices.stand_in import StandInHost
 from tests.needs import need
 
@@ -118,7 +119,9 @@ def test_gcc_and_clang_repeat_their_bytes_in_containers_and_faults_are_told_apar
 
 
 def test_nox_runs_the_hygon_entry_on_one_leased_card(checkout, docker, tmp_path, monkeypatch):
-    StandInHost(tmp_path / "host", monkeypatch).install("hygon")
+    StandInHost(tmp_path / "host", monkeypatch).install(
+        "hygon", libraries=build_count_libraries(tmp_path / "libraries")
+    )
     dtk, _ = docker.client.images.build(
         path=str(Path(__file__).with_name("stand_in_dtk")),
         buildargs={"BASE": docker.image},
