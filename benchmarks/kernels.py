@@ -1,6 +1,6 @@
 """`samebuild compare` on two releases of bitsandbytes, beside `cuobjdump -sass` and `diff`.
 
-Run it as `python benchmarks/kernels.py`. It installs the wheels and NVIDIA's two tools with pip, once (150 MB).
+Run it as `python benchmarks/kernels.py`. Once, it gets the wheels with pip and NVIDIA's tools with micromamba.
 With `--beside COMMIT`, that commit of samebuild is timed on the wheels too.
 """
 
@@ -19,8 +19,8 @@ from orchestrator.folders import cache_folder
 
 VERSIONS = ("0.48.1", "0.48.2")
 LIBRARY = "bitsandbytes/libbitsandbytes_cuda128.so"
-# The last release that disassembles sm_70, which the library has.
-TOOLS = ("nvidia-cuda-cuobjdump==13.0.*", "nvidia-cuda-nvdisasm==13.0.*")
+# Those on PyPI no longer disassemble sm_70, which the library has.
+TOOLS = ("cuda-cuobjdump=12.8", "cuda-nvdisasm=12.8")
 DISASSEMBLY_DIFF = 'cuobjdump -sass "$1" >old.sass && cuobjdump -sass "$2" >new.sass && diff old.sass new.sass'
 REPEATS = 3
 
@@ -28,7 +28,8 @@ REPEATS = 3
 def install(folder: Path) -> list[Path]:
     pip = [sys.executable, "-m", "pip", "--quiet"]
     if not (folder / "tools").exists():
-        subprocess.run([*pip, "install", "--target", folder / "tools", *TOOLS], check=True)
+        create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
+        subprocess.run([*create, "--prefix", folder / "tools", *TOOLS], check=True)
     for version in VERSIONS:
         if not list(folder.glob(f"*-{version}-*.whl")):
             wanted = ["--no-deps", "--platform", "manylinux_2_24_x86_64", f"bitsandbytes=={version}"]
@@ -53,7 +54,7 @@ def main() -> None:
     commit = parser.parse_args().beside
     checkout, folder = Path(__file__).resolve().parents[1], cache_folder() / "benchmarks/kernels"
     wheels = install(folder)
-    os.environ["PATH"] = f"{folder}/tools/nvidia/cu13/bin:{os.environ['PATH']}"
+    os.environ["PATH"] = f"{folder}/tools/bin:{os.environ['PATH']}"
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         output = Path("output")
