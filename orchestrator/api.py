@@ -2,7 +2,7 @@
 
 from orchestrator.artifacts.compare import compare_paths
 from orchestrator.artifacts.inspection import inspect_file
-from orchestrator.artifacts.verdicts import Requirement, Verdict
+from orchestrator.artifacts.verdicts import Likeness, Verdict
 from orchestrator.errors import MatrixError, SamebuildError, UsageError
 from orchestrator.execute.observer import Observer
 from orchestrator.matrix.load import Matrix, load_matrix
@@ -16,11 +16,11 @@ from orchestrator.workflows.verifying import verify
 
 __all__ = [
     "EntryResult",
+    "Likeness",
     "Matrix",
     "MatrixError",
     "Observer",
     "Options",
-    "Requirement",
     "Run",
     "SamebuildError",
     "Session",

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.artifacts.digest import CHUNK_BYTES
-from orchestrator.artifacts.origins import Origin
+from orchestrator.artifacts.origins import BuildOrigin
 from orchestrator.artifacts.pairing import former_names
 from orchestrator.artifacts.verdicts import ArtifactComparison, Cause, Comparison, Verdict, worst
 from orchestrator.errors import UsageError
 
 _File = TypeVar("_File")
-_Origins = tuple[Origin, Origin] | None
+_Origins = tuple[BuildOrigin, BuildOrigin] | None
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _one_sided(old: Path | None, new: Path | None, path: str) -> ArtifactCompari
     found = _different(path, "removed" if old else "added", detail, is_unread=not file.is_symlink())
     if file.is_symlink() or not file.is_file():
         return found
-    return replace(explain_files(old, new, path=path), causes=found.causes)
+    return replace(explain_files(old, new, path=path), causes=found.causes, changed_members=[])
 
 
 def _different(path: str, cause: str, detail: str, *, fix: str | None = None, is_unread: bool) -> ArtifactComparison:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from orchestrator.artifacts.verdicts import ArtifactComparison, Requirement, Verdict, without_moves
+from orchestrator.artifacts.verdicts import ArtifactComparison, Likeness, Verdict, without_moves
 
 
 def shortfall(artifacts: Sequence[ArtifactComparison], required: str) -> str | None:
-    """Why one entry's artifacts do not meet a Requirement, or None if they do.
+    """Why one entry's artifacts do not meet a Likeness, or None if they do.
 
     For `same-kernels`, identical artifacts count as having kernels only after `compare.with_kernels_counted`.
     """
-    if required != Requirement.SAME_KERNELS:
+    if required != Likeness.SAME_KERNELS:
         worse = [each for each in artifacts if each.verdict not in (Verdict.IDENTICAL, required)]
         return f"{worse[0].path} is {worse[0].verdict}" if worse else None
     if changes := without_moves((each.path, change) for each in artifacts for change in each.kernels):

@@ -19,7 +19,7 @@ from orchestrator.artifacts.formats.reading import (
 )
 from orchestrator.artifacts.formats.versions import has_executable_stack, highest, needed_versions
 from orchestrator.artifacts.kernels.programs import kernels_of, read_program
-from orchestrator.artifacts.verdicts import Usage
+from orchestrator.artifacts.verdicts import Resources
 from orchestrator.errors import UsageError
 
 _KINDS = {elf.ET_REL: "object", elf.ET_EXEC: "program", elf.ET_DYN: "shared library"}
@@ -33,7 +33,7 @@ class Name:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kernel(Usage):
+class Kernel(Resources):
     name: str
     mangled: str
 
@@ -169,7 +169,7 @@ def _with_device_code(binary: Binary, images: list[device.DeviceImage]) -> Binar
                 linked.add((image.arch, piece.name))
             elif (image.arch, piece.name) in linked:
                 continue
-            usage = vars(piece.usage or Usage(size_bytes=piece.size_bytes))
+            usage = vars(piece.usage or Resources(size_bytes=piece.size_bytes))
             by_arch[image.arch][Kernel(name=demangle(piece.name), mangled=text(piece.name), **usage)] = None
     kernels = {arch: sorted(by_arch[arch], key=lambda it: (it.name, it.mangled)) for arch in sorted(by_arch)}
     return replace(binary, kernels=kernels, unread_archs=sorted(unread_archs), needs_versions=highest(versions))

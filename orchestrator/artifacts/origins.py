@@ -10,7 +10,7 @@ _POSIX_ZONE = re.compile(r"(?:[A-Za-z]{3,}|<[^>]*>)([+-]?)([0-9]{1,2})(?::([0-9]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class BuildOrigin:
     source_path: str
     periods: tuple[tuple[float, float], ...]
     """From and to, in seconds since 1970. SOURCE_DATE_EPOCH is a period of no length."""

@@ -37,7 +37,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=list(Verdict).index)
 
 
-class Requirement(StrEnum):
+class Likeness(StrEnum):
     """How alike two sides must be for a command to exit 0. The first two are named for the worst verdict they allow."""
 
     IDENTICAL = "identical"
@@ -55,7 +55,7 @@ class Change:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Usage:
+class Resources:
     """What a kernel takes on one arch. None is unknown."""
 
     size_bytes: int
@@ -94,8 +94,8 @@ class KernelChange:
     member: str = ""
     """The binary's path inside the archive; empty if it is the artifact itself."""
     what: list[Aspect]
-    old: Usage | None = None
-    new: Usage | None = None
+    old: Resources | None = None
+    new: Resources | None = None
     digest: str | None = None
     """Of one that only one side has. An added and a removed one with the same digest only moved between files."""
 
@@ -145,6 +145,8 @@ class ArtifactComparison:
     same_by_arch: dict[str, bool | None] = field(default_factory=dict)
     """`same_device_code` for each arch. Empty for identical files, which are not opened."""
     entry: str | None = None
+    changed_members: list[str] = field(default_factory=list)
+    """The files in an archive whose bytes differ, or that only one side has."""
     kernels: list[KernelChange] = field(default_factory=list)
     has_kernels: bool | None = None
     """Whether a kernel was read on either side. None if the files were not opened."""

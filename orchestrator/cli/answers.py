@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from orchestrator.artifacts.gate import shortfall
-from orchestrator.artifacts.verdicts import Comparison, Requirement
+from orchestrator.artifacts.verdicts import Comparison, Likeness
 from orchestrator.cli import options
 from orchestrator.errors import ExitCode
 
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 allow = click.option(
     "--allow",
     "allowed",
-    type=click.Choice([Requirement.STAMPS_ONLY.value, Requirement.SAME_KERNELS.value]),
-    callback=lambda _context, _option, value: Requirement(value or Requirement.IDENTICAL),
+    type=click.Choice([Likeness.STAMPS_ONLY.value, Likeness.SAME_KERNELS.value]),
+    callback=lambda _context, _option, value: Likeness(value or Likeness.IDENTICAL),
     help="stamps-only: exit 0 also if only timestamps, paths, ids and the like differ. "
     "same-kernels: exit 0 if there are kernels and all are the same, whatever the host code did.",
 )
 
 
-def print_answer(answer: "Answer | Comparison", *, allowed: Requirement, as_json: bool) -> int:
+def print_answer(answer: "Answer | Comparison", *, allowed: Likeness, as_json: bool) -> int:
     """Returns the exit code."""
     if as_json:
         options.print_json(answer)
@@ -40,7 +40,7 @@ def print_answer(answer: "Answer | Comparison", *, allowed: Requirement, as_json
     else:
         reasons = [f"{entry}: {why}" for entry, why in answer.shortfalls(allowed).items()]
         code = answer.exit_code(allowed)
-    if allowed is Requirement.SAME_KERNELS and not as_json:
+    if allowed is Likeness.SAME_KERNELS and not as_json:
         from orchestrator.report.comparison_text import printable
 
         why = "; ".join(reasons) or "not every entry was compared"

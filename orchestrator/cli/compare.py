@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.artifacts.verdicts import Requirement
+from orchestrator.artifacts.verdicts import Likeness
 from orchestrator.cli import answers, options
 
 
@@ -40,7 +40,7 @@ def command(
     reports: Path | None,
     entries: tuple[str, ...],
     kernels: tuple[str, ...],
-    allowed: Requirement,
+    allowed: Likeness,
     as_json: bool,
 ) -> int:
     """Say whether A and B are the same, and if not, why.

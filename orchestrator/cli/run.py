@@ -84,7 +84,7 @@ def command(
 
     A selector is a name, glob, vendor, arch or tag, or `all`.
     """
-    from orchestrator.artifacts.verdicts import Requirement
+    from orchestrator.artifacts.verdicts import Likeness
     from orchestrator.cli.outcome import print_run
     from orchestrator.cli.sessions import open_session
     from orchestrator.matrix.load import load_matrix
@@ -112,7 +112,7 @@ def command(
         changed_since=changed_since,
         ref=ref,
         against=against,
-        require=Requirement(require) if require else None,
+        require=Likeness(require) if require else None,
         announce=lambda text: click.echo(text, err=True),
     )
     print_run(stored, as_json=as_json)

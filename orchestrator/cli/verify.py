@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.artifacts.verdicts import Requirement
+from orchestrator.artifacts.verdicts import Likeness
 from orchestrator.cli import answers, options
 from orchestrator.cli.sessions import open_session
 from orchestrator.matrix.load import load_matrix
@@ -30,7 +30,7 @@ def command(
     jobs: int | None,
     vary: bool,
     keep: tuple[str, ...],
-    allowed: Requirement,
+    allowed: Likeness,
     strict: bool,
     cluster: Path | None,
     verbose: bool,

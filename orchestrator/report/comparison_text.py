@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from orchestrator.artifacts.demangle import template_of
 from orchestrator.artifacts.formats.versions import version_order
@@ -17,6 +18,7 @@ _SHOWN_GROUPS = 24
 _SHOWN_CHANGES = 6
 _SHOWN_IDENTICAL = 10
 _SHOWN_NAMES = 3
+_SHOWN_KINDS = 6
 _SPELT_ARCHS = 4
 _NAME_WIDTH = 120
 _ANSWERS = {True: "same", False: "differs", None: "unknown"}
@@ -110,9 +112,8 @@ def _notes(artifact: ArtifactComparison) -> Iterator[tuple[int, str, str]]:
                 "the stack is now executable, and glibc 2.41 and later refuse to dlopen such a library",
                 cause.member,
             )
-        elif cause.cause == "needed" and cause.detail.startswith("NEEDED"):
-            if names := [name for name in cause.new if name not in cause.old and name not in bundled]:
-                yield 4, f"now needs {_some(names)}", cause.member
+        elif cause.detail.startswith("NEEDED") and (names := sorted(set(cause.new) - set(cause.old) - bundled)):
+            yield 4, f"now needs {_some(names)}", cause.member
 
 
 def _explanation(artifact: ArtifactComparison, told: dict[object, str]) -> Iterator[str]:
@@ -121,6 +122,8 @@ def _explanation(artifact: ArtifactComparison, told: dict[object, str]) -> Itera
         answers.append(f"device code: {_arch_answers(artifact.same_by_arch)}")
     if answers:
         yield f"  {'; '.join(answers)}"
+    if artifact.changed_members:
+        yield f"  {counted(len(artifact.changed_members), 'file')} in it changed: {_by_kind(artifact.changed_members)}"
     causes = listed_causes(artifact)
     if members := _members(each for each in artifact.causes if each.cause == "device-code" and each.changes):
         yield f"  device-code in {_files(members)}"
@@ -138,6 +141,16 @@ def _explanation(artifact: ArtifactComparison, told: dict[object, str]) -> Itera
             yield f"      fix: {fix}"
     if rest := [cause for group in list(groups.values())[_SHOWN_GROUPS:] for cause in group]:
         yield f"  and {counted(len(rest), 'more cause')}; --json lists them"
+
+
+def _by_kind(members: Sequence[str]) -> str:
+    """Such as `11 *.so, 3 *.py, METADATA`."""
+    kinds: defaultdict[str, list[str]] = defaultdict(list)
+    for name in (member.rstrip("/").rpartition("/")[2] for member in members):
+        kinds[".so" if ".so." in name else PurePosixPath(name).suffix or name].append(name)
+    largest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))
+    words = [names[0] if len(names) == 1 else f"{len(names)} *{kind}" for kind, names in largest[:_SHOWN_KINDS]]
+    return ", ".join(words) + " and others" * (len(kinds) > _SHOWN_KINDS)
 
 
 def _arch_answers(same_by_arch: Mapping[str, bool | None]) -> str:

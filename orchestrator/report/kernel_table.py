@@ -11,7 +11,7 @@ from enum import IntEnum
 from functools import cache
 
 from orchestrator.artifacts.demangle import template_of
-from orchestrator.artifacts.verdicts import ArtifactComparison, Aspect, KernelChange, Usage, without_moves
+from orchestrator.artifacts.verdicts import ArtifactComparison, Aspect, KernelChange, Resources, without_moves
 from orchestrator.report.wording import counted
 
 COLUMNS = ("Kernel", "Count", "Change", "Registers", "Stack", "Shared", "Threads", "Archs")
@@ -175,7 +175,7 @@ def _details(group: list[_Placed]) -> list[KernelRow]:
     return sorted((_row(same[0][1].name, same, []) for same in alike.values()), key=_order)
 
 
-def _figures(usage: Usage | None) -> object:
+def _figures(usage: Resources | None) -> object:
     return usage and (usage.registers, usage.stack_bytes, usage.spills, usage.shared_bytes, usage.max_threads)
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from orchestrator.artifacts.gate import shortfall
-from orchestrator.artifacts.verdicts import ArtifactComparison, Comparison, Requirement, Verdict, worst
+from orchestrator.artifacts.verdicts import ArtifactComparison, Comparison, Likeness, Verdict, worst
 from orchestrator.errors import ExitCode
 from orchestrator.results.record import Difference, Status, TestChanges
 
@@ -73,11 +73,11 @@ class Answer:
     artifacts: list[ArtifactComparison]
     entries: list[EntryAnswer]
 
-    def shortfalls(self, allowed: Requirement | Verdict) -> dict[str, str]:
+    def shortfalls(self, allowed: Likeness | Verdict) -> dict[str, str]:
         """Why each entry that was compared is less alike than is allowed."""
         return {it.entry: why for it in self.entries if it.artifacts and (why := shortfall(it.artifacts, allowed))}
 
-    def exit_code(self, allowed: Requirement | Verdict = Requirement.IDENTICAL) -> ExitCode:
+    def exit_code(self, allowed: Likeness | Verdict = Likeness.IDENTICAL) -> ExitCode:
         if self.shortfalls(allowed):
             return ExitCode.FAILED
         sides = [side for each in self.entries if each.verdict == INCOMPLETE for side in (each.old, each.new) if side]

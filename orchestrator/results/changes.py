@@ -9,7 +9,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.artifacts.origins import Origin
+from orchestrator.artifacts.origins import BuildOrigin
 from orchestrator.artifacts.verdicts import Comparison
 from orchestrator.errors import UsageError
 from orchestrator.results.case_changes import case_changes, joined
@@ -181,7 +181,7 @@ def _compare_artifacts(old: StoredRun, old_entry: EntryResult, new: StoredRun, n
     )
 
 
-def _origin(entry: EntryResult) -> Origin:
+def _origin(entry: EntryResult) -> BuildOrigin:
     inputs = entry.inputs or Inputs(image="")
     epochs = {inputs.epoch, *(int(own) for own in [inputs.env.get("SOURCE_DATE_EPOCH", "")] if _EPOCH.fullmatch(own))}
     periods = [(float(epoch), float(epoch)) for epoch in epochs]
@@ -189,7 +189,7 @@ def _origin(entry: EntryResult) -> Origin:
     # Of reused work, the record has only the end, and that of release 0.1 not even that.
     periods += [(it.made_at - _REUSED_SECONDS, it.made_at) for it in entry.steps if it.made_at]
     periods += [(0.0, entry.started_at)] * (entry.build_reused and not entry.steps)
-    return Origin(
+    return BuildOrigin(
         source_path=inputs.source_path, periods=tuple(periods), time_zone=inputs.env.get("TZ", inputs.time_zone)
     )
 

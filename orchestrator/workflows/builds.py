@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from threading import Event
 
 from orchestrator.artifacts.compare import with_kernels_counted
-from orchestrator.artifacts.verdicts import Requirement
+from orchestrator.artifacts.verdicts import Likeness
 from orchestrator.results.answers import INCOMPLETE, EntryAnswer, Side
 from orchestrator.results.changes import build_finished, compare_entries
 from orchestrator.results.record import EntryResult, Status
@@ -80,11 +80,11 @@ def builds_of(stored: StoredRun) -> dict[str, Build]:
 
 
 def compare_builds(
-    old: Build, new: Build, *, sides: tuple[str, str] = ("old", "new"), allowed: str = Requirement.IDENTICAL
+    old: Build, new: Build, *, sides: tuple[str, str] = ("old", "new"), allowed: str = Likeness.IDENTICAL
 ) -> EntryAnswer:
     """Only two whole builds get a verdict. `sides` are the words for them in a reason.
 
-    The answer has all that is needed to tell whether they are as alike as the Requirement `allowed`.
+    The answer has all that is needed to tell whether they are as alike as the Likeness `allowed`.
     """
     change = compare_entries(old.stored, old.entry, new.stored, new.entry)
     name = new.entry.name if old.entry.name == new.entry.name else f"{old.entry.name} -> {new.entry.name}"
@@ -98,7 +98,7 @@ def compare_builds(
         return replace(answer, reason="; ".join(obstacles))
     if change.comparison:
         artifacts = change.comparison.artifacts
-        if allowed == Requirement.SAME_KERNELS:
+        if allowed == Likeness.SAME_KERNELS:
             artifacts = with_kernels_counted(artifacts, new.files)
         return replace(answer, verdict=change.comparison.verdict, artifacts=artifacts)
     empty = [side for side, build in builds.items() if not build.entry.artifacts]

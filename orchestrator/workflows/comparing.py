@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.artifacts.compare import compare_paths, files_under, with_kernels_counted
-from orchestrator.artifacts.verdicts import Comparison, Requirement
+from orchestrator.artifacts.verdicts import Comparison, Likeness
 
 if TYPE_CHECKING:
     from orchestrator.results.answers import Answer
@@ -32,7 +32,7 @@ class Operands:
 
         return cls(before or find_stored(old, reports), after or find_stored(new, reports), entries)
 
-    def compare(self, allowed: Requirement = Requirement.IDENTICAL) -> "Answer | Comparison":
+    def compare(self, allowed: Likeness = Likeness.IDENTICAL) -> "Answer | Comparison":
         """With all that is needed to tell whether they are as alike as is allowed. Raises UsageError."""
         if isinstance(self.old, Path) and isinstance(self.new, Path) and not self.entries:
             answer: Answer | Comparison = compare_paths(self.old, self.new)
@@ -40,7 +40,7 @@ class Operands:
             from orchestrator.workflows.comparing_runs import compare_operands
 
             answer = compare_operands(self.old, self.new, self.entries, allowed)
-        if allowed is Requirement.SAME_KERNELS and isinstance(answer, Comparison):
+        if allowed is Likeness.SAME_KERNELS and isinstance(answer, Comparison):
             file = self.new if isinstance(self.new, Path) else self.old
             assert isinstance(file, Path), "two runs or entries give an Answer"
             return replace(answer, artifacts=with_kernels_counted(answer.artifacts, files_under(file)))

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.artifacts.compare import Known, compare_sets
 from orchestrator.artifacts.digest import digest_file
-from orchestrator.artifacts.verdicts import ArtifactComparison, Cause, Comparison, Requirement, Verdict
+from orchestrator.artifacts.verdicts import ArtifactComparison, Cause, Comparison, Likeness, Verdict
 from orchestrator.errors import UsageError
 from orchestrator.results.answers import INCOMPLETE, Answer, EntryAnswer, answer_of
 from orchestrator.results.record import Status
@@ -19,9 +19,7 @@ _SHOWN_NAMES = 8
 Operand = Path | StoredRun | Build
 
 
-def compare_operands(
-    before: Operand, after: Operand, entries: Sequence[str], allowed: Requirement
-) -> Answer | Comparison:
+def compare_operands(before: Operand, after: Operand, entries: Sequence[str], allowed: Likeness) -> Answer | Comparison:
     """Beside a file, the result is a plain comparison. `entries` are globs that narrow two runs."""
     if isinstance(before, StoredRun) and isinstance(after, StoredRun):
         return _compare_runs(before, after, entries, allowed)
@@ -124,7 +122,7 @@ def _like(file: Path, operand: Operand) -> Known:
     return Known(build.stored.path(matches[0].file), matches[0].sha256)
 
 
-def _compare_runs(old: StoredRun, new: StoredRun, globs: Sequence[str], allowed: Requirement) -> Answer:
+def _compare_runs(old: StoredRun, new: StoredRun, globs: Sequence[str], allowed: Likeness) -> Answer:
     olds, news = builds_of(old), builds_of(new)
     names = list({**news, **olds})
     chosen: set[str] = set()
@@ -135,7 +133,7 @@ def _compare_runs(old: StoredRun, new: StoredRun, globs: Sequence[str], allowed:
     return answer_of([_pair(olds.get(name), news.get(name), allowed) for name in names if name in chosen or not globs])
 
 
-def _pair(old: Build | None, new: Build | None, allowed: Requirement) -> EntryAnswer:
+def _pair(old: Build | None, new: Build | None, allowed: Likeness) -> EntryAnswer:
     if old and new:
         return compare_builds(old, new, allowed=allowed)
     build = old or new

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from orchestrator.artifacts.compare import with_kernels_counted
 from orchestrator.artifacts.gate import shortfall
-from orchestrator.artifacts.verdicts import ArtifactComparison, Requirement, Verdict, without_moves
+from orchestrator.artifacts.verdicts import ArtifactComparison, Likeness, Verdict, without_moves
 from orchestrator.results.answers import Mark, Watched
 from orchestrator.results.cases import BROKEN, Outcome, label_of
 from orchestrator.results.record import EntryResult, Status
@@ -23,13 +23,13 @@ class Judge(Protocol):
 
 
 def short_of(stored: StoredRun, required: str) -> list[tuple[EntryResult, str]]:
-    """The entries that do not meet a Requirement, each with why. One that ran and was not compared does not."""
+    """The entries that do not meet a Likeness, each with why. One that ran and was not compared does not."""
     comparisons = {change.entry: change.comparison for change in stored.run.changes}
     unmet = []
     for entry in (entry for entry in stored.run.entries if entry.status is not Status.SKIPPED):
         comparison = comparisons.get(entry.name)
         artifacts = comparison.artifacts if comparison else []
-        if required == Requirement.SAME_KERNELS:
+        if required == Likeness.SAME_KERNELS:
             artifacts = with_kernels_counted(artifacts, Build(stored, entry).files)
         if why := shortfall(artifacts, required) if artifacts else "it was not compared":
             unmet.append((entry, why))

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from orchestrator.artifacts.verdicts import Requirement, Verdict
+from orchestrator.artifacts.verdicts import Likeness, Verdict
 from orchestrator.errors import CancelledError, ExitCode, UsageError
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
@@ -32,7 +32,7 @@ def run_matrix(
     changed_since: str | None = None,
     ref: str | None = None,
     against: str | None = None,
-    require: Requirement | Verdict | None = None,
+    require: Likeness | Verdict | None = None,
     announce: Callable[[str], object] = lambda _: None,
 ) -> StoredRun:
     """Run the selected entries and store the run. The keywords are the flags of `samebuild run`.
@@ -66,9 +66,7 @@ def run_matrix(
                 with suppress(CancelledError):  # in a baseline's second run, which `recording` notes
                     run.changes = compare(stored)
                 for unmet, why in short_of(stored, require) if require else []:
-                    unmet.notes.append(
-                        f"fails --require {require}" + f": {why}" * (require == Requirement.SAME_KERNELS)
-                    )
+                    unmet.notes.append(f"fails --require {require}" + f": {why}" * (require == Likeness.SAME_KERNELS))
                     run.exit_code = int(ExitCode.FAILED)
     return stored
 

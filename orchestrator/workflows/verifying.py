@@ -11,7 +11,7 @@ from pathlib import Path
 from threading import Event
 
 from orchestrator.artifacts.gate import shortfall
-from orchestrator.artifacts.verdicts import Requirement, Verdict
+from orchestrator.artifacts.verdicts import Likeness, Verdict
 from orchestrator.errors import UsageError
 from orchestrator.execute.observer import Observer
 from orchestrator.matrix.entry import Entry
@@ -36,7 +36,7 @@ def verify(
     reports: Path,
     session: Session | None = None,
     vary: Collection[str] = (),
-    allowed: Requirement | Verdict = Requirement.IDENTICAL,
+    allowed: Likeness | Verdict = Likeness.IDENTICAL,
     strict: bool = False,
     announce: Callable[[str], object] = lambda _: None,
 ) -> Answer:
@@ -117,7 +117,7 @@ class _Inquiry:
 
     entry: Entry
     row: list[str]
-    allowed: Requirement | Verdict
+    allowed: Likeness | Verdict
     builds: list[tuple[int, Build]] = field(default_factory=list)
     """Each with the number of variations that it had."""
     _compared: EntryAnswer | None = None
@@ -156,7 +156,7 @@ class _Inquiry:
 
     def _suspects(self) -> set[str]:
         artifacts = self._comparison().artifacts
-        if self.allowed == Requirement.SAME_KERNELS:
+        if self.allowed == Likeness.SAME_KERNELS:
             return {each.path for each in artifacts if each.kernels or each.has_unread_code}
         return {each.path for each in artifacts if shortfall([each], self.allowed)}
 

@@ -78,3 +78,13 @@ def test_an_executable_stack_fails_a_limit_on_glibc_unless_it_is_allowed(build):
 def test_a_rule_that_could_not_fail_or_pass_is_refused(rules):
     with pytest.raises(ValidationError):
         Check.model_validate(rules)
+
+
+def test_a_library_that_a_wheel_newly_holds_raises_its_floor_and_every_changed_file_is_listed(build):
+    old = {"a.so": build(OLD_EXP).read_bytes(), "a.py": b"1", "same.py": b""}
+    new = old | {"a.py": b"2", "b.so": build(f"{NEW_EXP} -Wl,-z,execstack").read_bytes()}
+    result = compare(wheel(old), wheel(new))
+    floor, stack = shipping_notes({"": [result]})
+    assert floor == "floor raised: GLIBC 2.2.5 -> 2.29 (in out)"
+    assert stack.endswith("(in b.so)")
+    assert sorted(result.changed_members) == ["a.py", "b.so", "lib-1.dist-info/RECORD"]

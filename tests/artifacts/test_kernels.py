@@ -225,3 +225,16 @@ def test_a_name_does_not_depend_on_the_source_file_or_the_toolkit(old, new, name
 def test_what_the_compiler_named_is_a_label():
     assert all(map(is_label, [b"$str$2", b"_Z1kv$290", b"_Z1kv.const_opt.0.8", b"__unnamed_1", b".str.3"]))
     assert not any(map(is_label, [b"table", b"_ZL2ro.static.7b1163aea0e7c309"]))
+
+
+def test_only_a_string_that_is_wholly_a_source_files_path_may_change(build):
+    cubin = image(build(f"{CUDA_PARTS} parts.cu"), "sm_80")
+    strings = (b"k/one.cu", b"k/two.cu", b"to one.c", b"to two.c")
+    one, two, first, second = (cubin.replace(b"first %f", string) for string in strings)
+    assert has_same_kernels(compare(one, two))
+    assert changed(compare(first, second)) == {"says": ["constants"]}
+
+
+def test_a_statement_of_ptx_that_is_not_understood_still_counts(build):
+    ptx = image(build(f"{CUDA_PARTS} parts.cu"), "compute_80")
+    assert not has_same_kernels(compare(ptx, ptx.replace(b"\n.const", b'\n.pragma "nounroll";\n.const', 1)))

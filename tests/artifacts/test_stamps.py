@@ -6,14 +6,14 @@ import pytest
 
 from orchestrator.artifacts.compare import compare_files
 from orchestrator.artifacts.explain.stamps import stamps_between, text_at_end
-from orchestrator.artifacts.origins import Origin
+from orchestrator.artifacts.origins import BuildOrigin
 from tests.artifacts.pairs import GCC, compare, outcome
 
 EPOCH = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 NOON = datetime(2026, 3, 5, 12, tzinfo=UTC).timestamp()
 ORIGINS = (
-    Origin(source_path="/src", periods=((EPOCH, EPOCH), (NOON, NOON + 60))),
-    Origin(
+    BuildOrigin(source_path="/src", periods=((EPOCH, EPOCH), (NOON, NOON + 60))),
+    BuildOrigin(
         source_path="/else",
         periods=((EPOCH + 86400, EPOCH + 86400), (NOON + 3600, NOON + 3660)),
         time_zone="X" * 3 + "+2",

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from orchestrator.artifacts.verdicts import ArtifactComparison, Aspect, Comparison, KernelChange, Usage, Verdict
+from orchestrator.artifacts.verdicts import ArtifactComparison, Aspect, Comparison, KernelChange, Resources, Verdict
 from tests.report.sample_runs import add_entry, finish, new_run
 
 NAMES = ["spill", "gemm", "add", "<img src=x>", "rope", "softmax"]
@@ -25,8 +25,8 @@ def changed(tmp_path_factory):
                 name=f"{name}<{kind}>(int)" if name.isalpha() else name,
                 arch=arch,
                 what=[Aspect.INSTRUCTIONS],
-                old=Usage(size_bytes=128, registers=32, stack_bytes=0),
-                new=Usage(size_bytes=256, registers=30 + 2 * position, stack_bytes=264 * (name == "spill")),
+                old=Resources(size_bytes=128, registers=32, stack_bytes=0),
+                new=Resources(size_bytes=256, registers=30 + 2 * position, stack_bytes=264 * (name == "spill")),
             )
             for position, name in enumerate(NAMES)
             for kind in ("float", "half")

@@ -8,7 +8,7 @@ from orchestrator.artifacts.verdicts import (
     Change,
     Comparison,
     KernelChange,
-    Usage,
+    Resources,
     Verdict,
 )
 from orchestrator.report.comparison_text import format_comparison
@@ -16,7 +16,7 @@ from orchestrator.report.kernel_table import Concern, kernel_rows, kernel_tally,
 
 
 def change(name, old=(32, 0), new=(32, 0), *, arch="sm_80", member="", what=Aspect.INSTRUCTIONS):
-    before, after = (side and Usage(size_bytes=8, registers=side[0], stack_bytes=side[1]) for side in (old, new))
+    before, after = (side and Resources(size_bytes=8, registers=side[0], stack_bytes=side[1]) for side in (old, new))
     return KernelChange(name=name, arch=arch, member=member, what=[what], old=before, new=after)
 
 

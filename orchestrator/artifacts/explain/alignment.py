@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from orchestrator.artifacts.explain.findings import Findings
+from orchestrator.artifacts.explain.findings import PairFindings
 from orchestrator.artifacts.explain.operands import Operand, readings
 from orchestrator.artifacts.explain.sides import ElfSide, Pair
 from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, pair_strings, report_strings, text_at_end
@@ -20,7 +20,7 @@ _TEXT = re.compile(rb"[\t\n -~\x80-\xf4]{4,}")
 
 @dataclass
 class Alignment:
-    stamps: Findings = field(default_factory=Findings)
+    stamps: PairFindings = field(default_factory=PairFindings)
     shifts: list[tuple[int, int]] = field(default_factory=list)
     """Old and new addresses at which the distance between the two changes."""
     operands: list[tuple[int, list[Operand]]] = field(default_factory=list)
@@ -63,7 +63,7 @@ def align(pair: Pair, old: Section, new: Section, containers: list[tuple[Fatbin,
     if in_place.stopped_at is None or containers:
         return in_place
     # Linkers sort strings by hash or by alignment, so one that holds a stamp can also change its place.
-    stamps = Findings()
+    stamps = PairFindings()
     moved = pair_strings(
         stamps, text(old.name), strings_of(pair.old, old), strings_of(pair.new, new), pair.origins
     ).paired

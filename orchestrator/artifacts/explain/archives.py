@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable
 
 from orchestrator.artifacts.demangle import demangle
-from orchestrator.artifacts.explain.findings import Findings, counted, listed
+from orchestrator.artifacts.explain.findings import PairFindings, counted, listed
 from orchestrator.artifacts.explain.sides import numbered
 from orchestrator.artifacts.explain.stamps import mask_name
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.members import Archive, Member
-from orchestrator.artifacts.formats.reading import Data
+from orchestrator.artifacts.formats.reading import Data, same_data
 from orchestrator.artifacts.pairing import former_names
 
-MemberExplainer = Callable[[Data | None, Data | None], Findings]
+MemberExplainer = Callable[[Data | None, Data | None], PairFindings]
 _Key = tuple[str, int]
 
 _WHEEL_VERSION = re.compile(r"-[0-9][\w.+!]{0,100}(?=\.(?:dist-info|data)/)")
@@ -30,8 +30,8 @@ _FIXES = {
 _FIX_METADATA = "Use the same umask, archiver and compression level."
 
 
-def explain_archives(old: Archive, new: Archive, explain_member: MemberExplainer) -> Findings:
-    findings = Findings()
+def explain_archives(old: Archive, new: Archive, explain_member: MemberExplainer) -> PairFindings:
+    findings = PairFindings()
     before, after = (
         numbered((_WHEEL_VERSION.sub("", member.name), member) for member in side.members) for side in (old, new)
     )
@@ -50,13 +50,14 @@ def explain_archives(old: Archive, new: Archive, explain_member: MemberExplainer
         )
     records: list[tuple[Member, Member]] = []
     for old_member, new_member in shared:
-        found = Findings()
+        found = PairFindings()
         if old_member.kind != new_member.kind:
             found.add("content", "file", f"{old_member.kind} -> {new_member.kind}")
         if old_member.rest != new_member.rest:
             found.add("unexplained", "file", "its header or padding differs in bytes of unknown meaning")
         if not records and _RECORD.fullmatch(old_member.name):
             records.append((old_member, new_member))
+            findings.changed_members += [new_member.name] * (not same_data(old_member.read(), new_member.read()))
         else:
             found.absorb(explain_member(old_member.read(), new_member.read()))
         findings.absorb_member(found, new_member.name)
@@ -79,7 +80,7 @@ def explain_archives(old: Archive, new: Archive, explain_member: MemberExplainer
     return findings
 
 
-def _explain_link_order(old: dict[_Key, Member], new: dict[_Key, Member], findings: Findings) -> None:
+def _explain_link_order(old: dict[_Key, Member], new: dict[_Key, Member], findings: PairFindings) -> None:
     """Of the members that define a symbol, a linker takes the first."""
     before, after = _first_definers(old), _first_definers(new)
     if moved := sorted(name for name in before.keys() & after.keys() if before[name] != after[name]):
@@ -96,7 +97,7 @@ def _first_definers(members: dict[_Key, Member]) -> dict[bytes, _Key]:
     return definers
 
 
-def _explain_headers(old: Archive, new: Archive, shared: list[tuple[Member, Member]], findings: Findings) -> None:
+def _explain_headers(old: Archive, new: Archive, shared: list[tuple[Member, Member]], findings: PairFindings) -> None:
     fix = _FIXES.get(new.format)
     if names := [before.name for before, after in shared if before.mtime != after.mtime]:
         detail = "the stored time" if new.is_stream else f"the time of {counted(len(names), 'member')}: {listed(names)}"
@@ -126,7 +127,7 @@ def _first_indexed(archive: Archive) -> dict[bytes, str]:
     return {mask_name(symbol): member for symbol, member in reversed(archive.index or [])}
 
 
-def _explain_record(old: Archive, old_record: Member, new: Archive, new_record: Member, findings: Findings) -> None:
+def _explain_record(old: Archive, old_record: Member, new: Archive, new_record: Member, findings: PairFindings) -> None:
     """A wheel's RECORD follows from its other files, but only where it tells the truth about them."""
     old_lines, new_lines = (record.read()[:].splitlines(keepends=True) for record in (old_record, new_record))
     before = _without_true_hashes(old, old_lines, set(new_lines))

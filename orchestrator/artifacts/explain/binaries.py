@@ -11,15 +11,15 @@ from orchestrator.artifacts.explain.debug import (
     explain_idents,
     explain_symbol_tables,
 )
-from orchestrator.artifacts.explain.findings import Findings
+from orchestrator.artifacts.explain.findings import PairFindings
 from orchestrator.artifacts.explain.layout import explain_layout
 from orchestrator.artifacts.explain.linking import explain_imports, explain_interface, explain_tables
-from orchestrator.artifacts.explain.sides import Case, ElfSide, Key, Pair
+from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair, Terms
 from orchestrator.artifacts.explain.stamps import report_names
 from orchestrator.artifacts.formats.device import Fatbin, section_containers
 from orchestrator.artifacts.formats.reading import Budget, Data, text
 
-DeviceExplainer = Callable[[list[Fatbin], list[Fatbin], Case], Findings]
+DeviceExplainer = Callable[[list[Fatbin], list[Fatbin], Terms], PairFindings]
 
 _Containers = dict[Key, list[Fatbin]]
 _HOST_CAUSES = ("host-code", "host-data")
@@ -30,15 +30,15 @@ _FIX_BUILD_ID = (
 )
 
 
-def explain_elf(old: Data, new: Data, case: Case, explain_device: DeviceExplainer | None) -> Findings:
+def explain_elf(old: Data, new: Data, terms: Terms, explain_device: DeviceExplainer | None) -> PairFindings:
     """Without `explain_device`, the files are device images themselves. Raises FormatError."""
-    pair = Pair(old, new, case.origins)
-    findings, device = Findings(), Findings()
+    pair = Pair(old, new, terms.origins)
+    findings, device = PairFindings(), PairFindings()
     containers: tuple[_Containers, _Containers] = ({}, {})
     if explain_device:
-        containers = _find_containers(pair.old, case.budgets[0]), _find_containers(pair.new, case.budgets[1])
+        containers = _find_containers(pair.old, terms.budgets[0]), _find_containers(pair.new, terms.budgets[1])
         before, after = (list(chain.from_iterable(side.values())) for side in containers)
-        device = explain_device(before, after, case)
+        device = explain_device(before, after, terms)
     explain_interface(pair, findings)
     explain_idents(pair, findings)
     explain_file_symbols(pair, findings)
@@ -51,12 +51,12 @@ def explain_elf(old: Data, new: Data, case: Case, explain_device: DeviceExplaine
     if not findings.has(*_HOST_CAUSES, *_INTERFACE_CAUSES):
         _account_for_the_rest(pair, findings)
     if not (findings.is_different or device.is_different):
-        explain_debug_info(pair, findings, case.budgets)
+        explain_debug_info(pair, findings, terms.budgets)
     same_code = False if findings.has(*_HOST_CAUSES) else None if findings.has("unexplained") else True
     if findings.has(*_HOST_CAUSES, *_INTERFACE_CAUSES) or device.has("device-code", "device-layout"):
         # These follow from the real change, or cannot be told from what does.
         findings.drop("unexplained", "debug-info")
-    combined = Findings(host=[same_code])
+    combined = PairFindings(host=[same_code])
     combined.absorb(device)
     combined.absorb(findings)
     if not combined.causes:
@@ -75,7 +75,7 @@ def _target(side: ElfSide) -> object:
 
 
 def _align_data(
-    pair: Pair, containers: tuple[_Containers, _Containers], is_device_different: bool, findings: Findings
+    pair: Pair, containers: tuple[_Containers, _Containers], is_device_different: bool, findings: PairFindings
 ) -> dict[Key, Alignment]:
     """Walk each data section that differs, unless the difference is already known to be a consequence."""
     alignments = {}
@@ -100,7 +100,7 @@ def _align_data(
     return alignments
 
 
-def _account_for_the_rest(pair: Pair, findings: Findings) -> None:
+def _account_for_the_rest(pair: Pair, findings: PairFindings) -> None:
     names = ([section.name for section in side.elf.sections] for side in (pair.old, pair.new))
     report_names(findings, "section names", *names)
     explain_tables(pair, findings)
@@ -108,7 +108,7 @@ def _account_for_the_rest(pair: Pair, findings: Findings) -> None:
     explain_layout(pair, findings)
 
 
-def _explain_build_id(pair: Pair, findings: Findings) -> None:
+def _explain_build_id(pair: Pair, findings: PairFindings) -> None:
     """The id follows from everything else, so it is a cause only when nothing else is left."""
     for key, old, new in pair.sections("build-id"):
         if not pair.same_bytes(key):

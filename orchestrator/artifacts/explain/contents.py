@@ -2,7 +2,7 @@
 
 from orchestrator.artifacts.demangle import demangle
 from orchestrator.artifacts.explain.alignment import Alignment, strings_of
-from orchestrator.artifacts.explain.findings import Findings, listed, quoted
+from orchestrator.artifacts.explain.findings import PairFindings, listed, quoted
 from orchestrator.artifacts.explain.operands import SameTarget, first_change
 from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair
 from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, likely_fix, mask_name, pair_strings, stamps_between
@@ -17,7 +17,7 @@ _X86_64_PC_RELATIVE = (2, 4)
 _Row = tuple[Relocation, Symbol | None]
 
 
-def explain_contents(pair: Pair, alignments: dict[Key, Alignment], findings: Findings) -> None:
+def explain_contents(pair: Pair, alignments: dict[Key, Alignment], findings: PairFindings) -> None:
     """`alignments` has one for each data section whose bytes differ."""
     code = {key: at for key, old, new in pair.sections("code") if (at := _code_change(pair, key, old, new)) is not None}
     data = {key: at for key, alignment in alignments.items() if (at := _data_change(pair, alignment)) is not None}
@@ -172,7 +172,7 @@ def _is_same_symbol(pair: Pair, old: Symbol, new: Symbol) -> bool:
 
 
 def _report_section(
-    pair: Pair, key: Key, offset: int, findings: Findings, *, is_named: bool, may_have_moved: bool
+    pair: Pair, key: Key, offset: int, findings: PairFindings, *, is_named: bool, may_have_moved: bool
 ) -> None:
     """Say what can be said of a difference in a section, beyond the symbols that were named in it."""
     old, new = pair.old.sections[key], pair.new.sections[key]
@@ -180,7 +180,7 @@ def _report_section(
     if is_derived(old):
         findings.add("unexplained", where, detail)
         return
-    strings = Findings()
+    strings = PairFindings()
     if not old.is_code and not old.flags & elf.SHF_WRITE:
         _report_strings(pair, old, new, strings, is_named=is_named)
         findings.absorb(strings)
@@ -198,7 +198,7 @@ def _report_section(
         findings.add(cause, where, f"{detail}, where no symbol gives a name")
 
 
-def _report_strings(pair: Pair, old: Section, new: Section, findings: Findings, *, is_named: bool) -> None:
+def _report_strings(pair: Pair, old: Section, new: Section, findings: PairFindings, *, is_named: bool) -> None:
     old_strings, new_strings = strings_of(pair.old, old), strings_of(pair.new, new)
     if not old_strings or not new_strings:
         return

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.artifacts.explain.findings import Findings, listed, quoted
+from orchestrator.artifacts.explain.findings import PairFindings, listed, quoted
 from orchestrator.artifacts.explain.linking import same_symbol
 from orchestrator.artifacts.explain.sides import ElfSide, Pair
 from orchestrator.artifacts.explain.stamps import (
@@ -31,7 +31,7 @@ _FILE_MTIME = re.compile(rb"(?<=\w\0[\0-\x7f])[\x80-\xff]{4}[\1-\x7f]")
 _TEMP_FILE = re.compile(rb"-[0-9a-f]{6}(?=\.\w+$)|\bcc[0-9A-Za-z]{6}(?=\.)")
 
 
-def explain_idents(pair: Pair, findings: Findings) -> None:
+def explain_idents(pair: Pair, findings: PairFindings) -> None:
     old, new = (b"\0".join(map(side.elf.content, side.with_role("ident").values())) for side in (pair.old, pair.new))
     if old != new:
         sections = [section for key, section, _ in pair.sections("ident") if not pair.same_bytes(key)]
@@ -43,7 +43,7 @@ def explain_idents(pair: Pair, findings: Findings) -> None:
         findings.add("compiler-ident", where, detail if before != after else "differs", FIX_IDENT)
 
 
-def explain_debug_info(pair: Pair, findings: Findings, budgets: tuple[Budget, Budget]) -> None:
+def explain_debug_info(pair: Pair, findings: PairFindings, budgets: tuple[Budget, Budget]) -> None:
     """Any difference in debug info is a stamp. Its strings are read only to learn which."""
     has_debug = [any(b"debuglink" not in key[0] for key in side.with_role("debug")) for side in (pair.old, pair.new)]
     changed = [old for key, old, _ in pair.sections("debug") if not pair.same_bytes(key)] + pair.one_sided("debug")
@@ -106,7 +106,7 @@ def _source_mtimes(side: ElfSide) -> list[bytes]:
     return _FILE_MTIME.findall(side.elf.content(section)) if section else []
 
 
-def explain_file_symbols(pair: Pair, findings: Findings) -> None:
+def explain_file_symbols(pair: Pair, findings: PairFindings) -> None:
     """The stamps in symbol names, which are worth fixing whatever else changed."""
     if pair.same_table(pair.old.elf.first(elf.SHT_SYMTAB)):
         return
@@ -123,7 +123,7 @@ def explain_file_symbols(pair: Pair, findings: Findings) -> None:
     report_names(findings, ".strtab", *names)
 
 
-def explain_symbol_tables(pair: Pair, findings: Findings) -> None:
+def explain_symbol_tables(pair: Pair, findings: PairFindings) -> None:
     """Account for the symbol tables and their strings. In a linked file they are debug info; in an object only the
     local symbols are, and in a cubin none is."""
     is_same = all(map(pair.same_table, pair.old.with_role("symbols").values()))

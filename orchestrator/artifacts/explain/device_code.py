@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cache
 
 from orchestrator.artifacts.explain.binaries import explain_elf
-from orchestrator.artifacts.explain.findings import Findings, counted, quoted
+from orchestrator.artifacts.explain.findings import PairFindings, counted, quoted
 from orchestrator.artifacts.explain.kernel_changes import ArchDifference, settle
 from orchestrator.artifacts.explain.ptx import LINE_INFO_DETAIL, explain_ptx
-from orchestrator.artifacts.explain.sides import Case
+from orchestrator.artifacts.explain.sides import Terms
 from orchestrator.artifacts.explain.stamps import FIX_DEBUG, FIX_DEVICE_PATH, FIX_IDENT
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.device import DeviceImage, Fatbin, is_ptx
@@ -25,22 +25,22 @@ _NOUNS = {"kernel": "kernel", "function": "device function", "variable": "device
 _Sides = tuple[list[DeviceImage], list[DeviceImage]]
 
 
-def explain_containers(old: list[Fatbin], new: list[Fatbin], case: Case) -> Findings:
+def explain_containers(old: list[Fatbin], new: list[Fatbin], terms: Terms) -> PairFindings:
     before, after = ([image for each in side for image in each.images] for side in (old, new))
-    findings = explain_images(before, after, case)
+    findings = explain_images(before, after, terms)
     frames = [[(item.rest, [image.arch for image in item.images]) for item in side] for side in (old, new)]
     if frames[0] != frames[1] and not findings.is_different:
         findings.add("unexplained", "device code", "the images are grouped, ordered or padded differently")
     return findings
 
 
-def explain_images(old: list[DeviceImage], new: list[DeviceImage], case: Case) -> Findings:
+def explain_images(old: list[DeviceImage], new: list[DeviceImage], terms: Terms) -> PairFindings:
     by_arch: defaultdict[str, _Sides] = defaultdict(lambda: ([], []))
     for side, images in enumerate((old, new)):
         for image in images:
             by_arch[image.arch][side].append(image)
-    findings, differences = Findings(), {}
-    account = cache(lambda arch: _explain_bytes(arch, *by_arch[arch], case))
+    findings, differences = PairFindings(), {}
+    account = cache(lambda arch: _explain_bytes(arch, *by_arch[arch], terms))
     for arch, sides in sorted(by_arch.items()):
         with findings.reading(arch):
             # Images that kept their sizes mostly differ by stamps alone, and then their kernels need no reading.
@@ -106,11 +106,11 @@ def _unshared(
     return [image for image in old if id(image) not in taken], only_new, shared
 
 
-def _explain_arch(difference: ArchDifference, sides: _Sides, account: Callable[[str], Findings]) -> Findings:
+def _explain_arch(difference: ArchDifference, sides: _Sides, account: Callable[[str], PairFindings]) -> PairFindings:
     arch, (old, new) = difference.arch, sides
     changes = [change for found in difference.changes.values() for change in found]
     is_whole = difference.old.is_whole and difference.new.is_whole
-    findings = Findings()
+    findings = PairFindings()
     if not old or not new:
         kernels = counted(sum(change.kind == "kernel" for change in changes), "kernel")
         detail = f"only the {'old' if old else 'new'} side has this arch, with {kernels}"
@@ -141,7 +141,7 @@ def _explain_arch(difference: ArchDifference, sides: _Sides, account: Callable[[
     return findings
 
 
-def _name_changes(findings: Findings, arch: str, changes: list[KernelChange]) -> None:
+def _name_changes(findings: PairFindings, arch: str, changes: list[KernelChange]) -> None:
     for kind, noun in _NOUNS.items():
         named = [
             Change(
@@ -156,29 +156,29 @@ def _name_changes(findings: Findings, arch: str, changes: list[KernelChange]) ->
             findings.add_changes("device-code", arch, noun, named)
 
 
-def _explain_bytes(arch: str, old: list[DeviceImage], new: list[DeviceImage], case: Case) -> Findings:
+def _explain_bytes(arch: str, old: list[DeviceImage], new: list[DeviceImage], terms: Terms) -> PairFindings:
     """Stops at the first difference that is more than a stamp."""
-    findings = Findings()
+    findings = PairFindings()
     if len(old) != len(new):
         findings.add("unexplained", arch, f"{len(old)} -> {len(new)} translation units")
         return findings
     for before, after in zip(old, new, strict=True):
-        found = _explain_image(before, after, case)
+        found = _explain_image(before, after, terms)
         findings.absorb(found, arch)
         if found.is_different:
             break
     return findings
 
 
-def _explain_image(old: DeviceImage, new: DeviceImage, case: Case) -> Findings:
-    findings = Findings()
+def _explain_image(old: DeviceImage, new: DeviceImage, terms: Terms) -> PairFindings:
+    findings = PairFindings()
     is_repacked = old.packing != new.packing
     if is_repacked or old.unpacked_size != new.unpacked_size or not same_data(old.stored(), new.stored()):
         before, after = old.read(), new.read()
         if same_data(before, after) or (is_repacked and before[:].rstrip(b"\0") == after[:].rstrip(b"\0")):
             is_repacked = True
         else:
-            findings = _explain_code(before, after, case)
+            findings = _explain_code(before, after, terms)
     if is_repacked:
         findings.add("archive-metadata", "file", "the image is compressed differently", _FIX_COMPRESSION)
     if bool(old.source_name) != bool(new.source_name):
@@ -196,12 +196,12 @@ def _explain_image(old: DeviceImage, new: DeviceImage, case: Case) -> Findings:
     return findings
 
 
-def _explain_code(old: Data, new: Data, case: Case) -> Findings:
-    findings = Findings()
+def _explain_code(old: Data, new: Data, terms: Terms) -> PairFindings:
+    findings = PairFindings()
     if old[:4] == new[:4] == elf.MAGIC:
-        findings.causes = explain_elf(old, new, case, None).causes
+        findings.causes = explain_elf(old, new, terms, None).causes
     elif is_ptx(old) and is_ptx(new):
-        findings = explain_ptx(old[:], new[:], case.origins)
+        findings = explain_ptx(old[:], new[:], terms.origins)
     if not findings.causes:
         findings.add("unexplained", "file", "the images differ, and hold IR or bytes that are not read")
     return findings

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from orchestrator.artifacts.formats.reading import FormatError, LimitError
+from orchestrator.artifacts.formats.versions import highest
 from orchestrator.artifacts.verdicts import (
     STAMP_CAUSES,
     ArtifactComparison,
@@ -22,13 +23,17 @@ _QUOTED_CHARACTERS = 120
 
 
 @dataclass
-class Findings:
+class PairFindings:
     causes: list[Cause] = field(default_factory=list)
     host: list[bool | None] = field(default_factory=list)
     """Whether the code is the same, for each host binary that was met."""
     archs: dict[str, bool | None] = field(default_factory=dict)
     unread: bool = False
     """Some part could not be read, and may hold any code."""
+    changed_members: list[str] = field(default_factory=list)
+    old_needs: list[tuple[str, str]] = field(default_factory=list)
+    """With `new_needs`: each family and version that a host binary needs."""
+    new_needs: list[tuple[str, str]] = field(default_factory=list)
     kernels: list[KernelChange] = field(default_factory=list)
     has_kernels: bool = False
     has_unread_kernels: bool = False
@@ -69,24 +74,28 @@ class Findings:
     def answer(self, arch: str, same: bool | None) -> None:
         self.archs[arch] = all_same([self.archs.get(arch, True), same])
 
-    def absorb(self, inner: "Findings", place: str = "") -> None:
+    def absorb(self, inner: "PairFindings", place: str = "") -> None:
         for cause in inner.causes:
             where = cause.where if not place else place if cause.where == "file" else f"{place}: {cause.where}"
             self.causes.append(replace(cause, where=where))
         self.host += inner.host
         self.unread |= inner.unread
+        self.changed_members += inner.changed_members
+        self.old_needs += inner.old_needs
+        self.new_needs += inner.new_needs
         self.kernels += inner.kernels
         self.has_kernels |= inner.has_kernels
         self.has_unread_kernels |= inner.has_unread_kernels
         for arch, same in inner.archs.items():
             self.answer(arch, same)
 
-    def absorb_member(self, inner: "Findings", name: str) -> None:
+    def absorb_member(self, inner: "PairFindings", name: str) -> None:
         """What a compressed file holds has no name."""
 
         def inside(member: str) -> str:
             return "/".join(filter(None, (name, member)))
 
+        inner.changed_members = list(map(inside, inner.changed_members)) or [name] * bool(name and inner.causes)
         inner.causes = [replace(cause, member=inside(cause.member)) for cause in inner.causes]
         inner.kernels = [replace(change, member=inside(change.member)) for change in inner.kernels]
         self.absorb(inner, name)
@@ -102,6 +111,9 @@ class Findings:
         return any(cause.cause not in STAMP_CAUSES for cause in self.causes)
 
     def comparison(self, path: str) -> ArtifactComparison:
+        if self.old_needs and self.new_needs and self.has("added"):
+            # A library that an archive newly holds has no counterpart, but can raise the floor of the whole.
+            self.add_versions("all members", highest(self.old_needs), highest(self.new_needs))
         doubt = [None] if self.unread else []
         real = [cause for cause in self.causes if cause.cause not in STAMP_CAUSES]
         real.sort(key=lambda cause: cause.cause in _LISTED_LAST)
@@ -116,6 +128,7 @@ class Findings:
             same_host_code=all_same([*self.host, *doubt]),
             same_device_code=all_same([*archs.values(), *doubt]),
             same_by_arch={arch: all_same([same, *doubt]) for arch, same in archs.items()},
+            changed_members=list(dict.fromkeys(self.changed_members)),
             kernels=kernels,
             has_kernels=self.has_kernels,
             has_unread_code=self.unread or self.has_unread_kernels,

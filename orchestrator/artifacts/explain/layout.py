@@ -1,6 +1,6 @@
 """Account for the frame of an ELF file: its headers, the gaps between sections, and whatever trails the last."""
 
-from orchestrator.artifacts.explain.findings import Findings, listed
+from orchestrator.artifacts.explain.findings import PairFindings, listed
 from orchestrator.artifacts.explain.sides import ElfSide, Pair
 from orchestrator.artifacts.explain.stamps import mask_name
 from orchestrator.artifacts.formats import elf
@@ -16,7 +16,7 @@ _PAGE_BYTES = 4096
 _TRAP = b"\xcc"
 
 
-def explain_layout(pair: Pair, findings: Findings) -> None:
+def explain_layout(pair: Pair, findings: PairFindings) -> None:
     old, new = pair.old.elf, pair.new.elf
     if _header(pair.old) != _header(pair.new) or not pair.maps(old.entry, new.entry):
         findings.add("unexplained", "ELF header", "differs in its type, ABI, flags or entry point")

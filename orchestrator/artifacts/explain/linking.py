@@ -3,7 +3,7 @@
 import struct
 
 from orchestrator.artifacts.demangle import demangle
-from orchestrator.artifacts.explain.findings import Findings, listed
+from orchestrator.artifacts.explain.findings import PairFindings, listed
 from orchestrator.artifacts.explain.sides import ElfSide, Key, Pair, numbered
 from orchestrator.artifacts.explain.stamps import MAX_STRING_BYTES, mask_name, report_names
 from orchestrator.artifacts.formats import elf
@@ -20,7 +20,7 @@ _ADDRESS_TAGS = {3, 4, 5, 6, 7, 12, 13, 17, 23, 25, 26, 32, 36, 0x6FFFFFF0, 0x6F
 _ADDRESS_TAGS.update(range(0x6FFFFE00, 0x6FFFFF00))
 
 
-def explain_interface(pair: Pair, findings: Findings) -> None:
+def explain_interface(pair: Pair, findings: PairFindings) -> None:
     old, new = pair.old.elf, pair.new.elf
     for cause, label, tag, fix in (
         ("needed", "NEEDED", elf.DT_NEEDED, None),
@@ -34,11 +34,18 @@ def explain_interface(pair: Pair, findings: Findings) -> None:
             findings.causes.append(Cause(cause=cause, where=".dynamic", detail=detail, fix=fix, old=before, new=after))
     if not pair.same_table(old.visible_table):
         _report_symbols(pair, findings, "exported-symbols", "exports", old.exports, new.exports)
-    findings.add_versions(".gnu.version_r", needed_versions(old), needed_versions(new))
+    old_needs, new_needs = needed_versions(old), needed_versions(new)
+    findings.add_versions(".gnu.version_r", old_needs, new_needs)
+    findings.old_needs += old_needs.items()
+    findings.new_needs += new_needs.items()
     if not all(pair.same_table(old.first(kind)) for kind in (elf.SHT_GNU_VERSYM, elf.SHT_GNU_VERNEED)):
         _report_symbol_versions(findings, import_versions(old), import_versions(new))
-    if (is_executable := has_executable_stack(new)) != has_executable_stack(old):
-        was, now = (["executable"] * each for each in (not is_executable, is_executable))
+    report_stack(findings, was_executable=has_executable_stack(old), is_executable=has_executable_stack(new))
+
+
+def report_stack(findings: PairFindings, *, was_executable: bool, is_executable: bool) -> None:
+    if is_executable != was_executable:
+        was, now = (["executable"] * each for each in (was_executable, is_executable))
         detail = f"the stack is {'now' if is_executable else 'no longer'} executable"
         fix = _FIX_STACK if is_executable else None
         findings.causes.append(
@@ -46,7 +53,7 @@ def explain_interface(pair: Pair, findings: Findings) -> None:
         )
 
 
-def _report_symbol_versions(findings: Findings, old: dict[bytes, str], new: dict[bytes, str]) -> None:
+def _report_symbol_versions(findings: PairFindings, old: dict[bytes, str], new: dict[bytes, str]) -> None:
     if moved := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
         before, after = ([f"{demangle(name)}@{side[name]}" for name in moved] for side in (old, new))
         detail = listed([f"{was} -> {new[name]}" for was, name in zip(before, moved, strict=True)])
@@ -55,14 +62,16 @@ def _report_symbol_versions(findings: Findings, old: dict[bytes, str], new: dict
         )
 
 
-def explain_imports(pair: Pair, findings: Findings) -> None:
+def explain_imports(pair: Pair, findings: PairFindings) -> None:
     """A call to another library's function can change with no byte of code changing."""
     old, new = pair.old.elf, pair.new.elf
     if not pair.same_table(old.visible_table):
         _report_symbols(pair, findings, "host-code", "undefined symbols", old.undefined, new.undefined)
 
 
-def _report_symbols(pair: Pair, findings: Findings, cause: str, what: str, old: set[bytes], new: set[bytes]) -> None:
+def _report_symbols(
+    pair: Pair, findings: PairFindings, cause: str, what: str, old: set[bytes], new: set[bytes]
+) -> None:
     gone, come = ({mask_name(name): name for name in side} for side in (old - new, new - old))
     removed = sorted(name for key, name in gone.items() if key not in come)
     added = sorted(name for key, name in come.items() if key not in gone)
@@ -73,7 +82,7 @@ def _report_symbols(pair: Pair, findings: Findings, cause: str, what: str, old: 
         findings.causes.append(Cause(cause=cause, where=where, detail=detail, old=before, new=after))
 
 
-def explain_tables(pair: Pair, findings: Findings) -> None:
+def explain_tables(pair: Pair, findings: PairFindings) -> None:
     """Account for the tables of dynamic linking, when nothing else has changed."""
     for key, old, new in pair.sections("linking"):
         if not _is_accounted_for(pair, key, old, new):

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.artifacts.explain.findings import Findings, quoted
+from orchestrator.artifacts.explain.findings import PairFindings, quoted
 from orchestrator.artifacts.explain.stamps import (
     FIX_DEBUG,
     FIX_DEVICE_PATH,
@@ -22,8 +22,8 @@ _COMMENT = re.compile(rb"^[ \t]*//[^\n]*\n", re.MULTILINE)
 _BYTE_ARRAY = re.compile(rb"(\.global \.align 1 \.b8 [\w$]+)\[([0-9]{1,9})\] = \{([0-9, ]{1,80000})\};")
 
 
-def explain_ptx(old: bytes, new: bytes, origins: Origins) -> Findings:
-    findings = Findings()
+def explain_ptx(old: bytes, new: bytes, origins: Origins) -> PairFindings:
+    findings = PairFindings()
     old_files, new_files = _FILE.findall(old), _FILE.findall(new)
     for (old_path, old_time), (new_path, new_time) in zip(old_files, new_files, strict=False):
         if old_path != new_path:
@@ -34,7 +34,7 @@ def explain_ptx(old: bytes, new: bytes, origins: Origins) -> Findings:
     if len(old_lines) != len(new_lines):
         findings.add("device-code", "PTX", f"{len(old_lines)} -> {len(new_lines)} lines")
         return findings
-    stamps = Findings()
+    stamps = PairFindings()
     for before, after in zip(old_lines, new_lines, strict=True):
         if before == after or (stamps.causes and mask_name(before) == mask_name(after)):
             continue
@@ -57,7 +57,7 @@ def _without_notes(ptx: bytes) -> bytes:
     return ptx.rstrip(b"\0")
 
 
-def _report_array(findings: Findings, old: bytes, new: bytes, origins: Origins) -> bool:
+def _report_array(findings: PairFindings, old: bytes, new: bytes, origins: Origins) -> bool:
     """PTX spells a string such as __FILE__ as decimal bytes, and leaves out the zeros that end it."""
     strings = []
     for line in (old, new):

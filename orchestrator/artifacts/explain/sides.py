@@ -36,7 +36,7 @@ _LINKING_TYPES = (
 )
 
 
-class Case(NamedTuple):
+class Terms(NamedTuple):
     """What holds for two artifacts and for all that is nested in them."""
 
     budgets: tuple[Budget, Budget]

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from orchestrator.artifacts.explain.findings import Findings, quoted
-from orchestrator.artifacts.origins import Origin
+from orchestrator.artifacts.explain.findings import PairFindings, quoted
+from orchestrator.artifacts.origins import BuildOrigin
 
 FIX_TIME = "Set SOURCE_DATE_EPOCH to a constant, or drop __DATE__ and __TIME__."
 FIX_PATH = "Build at the same path, or compile with -ffile-prefix-map=$PWD=. (after -Xcompiler for nvcc)."
@@ -41,7 +41,7 @@ _TIME_LAYOUTS = ("%b %d %Y", "%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S
 # The last byte of a number can pass for a letter, as it does in floats from 0.125 to 8.
 _NOT_TEXT = re.compile(".*[\x01-\x08\x0e-\x1a\udc80-\udcff][>?@]?", re.DOTALL)
 
-Origins = tuple[Origin, Origin] | None
+Origins = tuple[BuildOrigin, BuildOrigin] | None
 """Those of the old and the new build, if the files come from runs."""
 
 
@@ -152,14 +152,14 @@ def likely_fix(old: bytes, new: bytes) -> str | None:
     return f"If this is the build's folder: {FIX_PATH}" if next(masked) == next(masked) else None
 
 
-def report_strings(findings: Findings, where: str, old: bytes, new: bytes, origins: Origins) -> bool:
+def report_strings(findings: PairFindings, where: str, old: bytes, new: bytes, origins: Origins) -> bool:
     """If only stamps tell two strings apart, add them to the findings and say so."""
     stamps = stamps_between(old, new, origins)
     _report(findings, where, old, new, stamps or [])
     return stamps is not None
 
 
-def report_name(findings: Findings, where: str, old: bytes, new: bytes) -> bool:
+def report_name(findings: PairFindings, where: str, old: bytes, new: bytes) -> bool:
     """The same for the stamps that compilers put in names."""
     stamps, before, after = _name_stamps(old, new)
     _report(findings, where, old, new, stamps if before == after else [])
@@ -176,7 +176,7 @@ def _name_stamps(old: bytes, new: bytes) -> tuple[list[Stamp], bytes, bytes]:
     return found, old, new
 
 
-def _is_time_of(string: bytes, origin: Origin) -> bool:
+def _is_time_of(string: bytes, origin: BuildOrigin) -> bool:
     words = [word for word in string.decode().split() if not (word.isalpha() and word.isupper())]
     for layout in _TIME_LAYOUTS:
         with suppress(ValueError):
@@ -186,7 +186,7 @@ def _is_time_of(string: bytes, origin: Origin) -> bool:
     return False
 
 
-def _report(findings: Findings, where: str, old: bytes, new: bytes, stamps: list[Stamp]) -> None:
+def _report(findings: PairFindings, where: str, old: bytes, new: bytes, stamps: list[Stamp]) -> None:
     for stamp in stamps:
         shown = (old, new)
         if len(old) > _SHOWN_WHOLE_BYTES or not old.isascii():
@@ -195,7 +195,7 @@ def _report(findings: Findings, where: str, old: bytes, new: bytes, stamps: list
         findings.add(stamp.cause, where, f"{stamp.what}, {quoted(*shown)}", stamp.fix)
 
 
-def report_names(findings: Findings, where: str, old: Iterable[bytes], new: Iterable[bytes]) -> None:
+def report_names(findings: PairFindings, where: str, old: Iterable[bytes], new: Iterable[bytes]) -> None:
     """Add the stamps in the names that two sides spell differently."""
     old_names, new_names = set(old), set(new)
     spellings = {mask_name(name): name for name in sorted(old_names - new_names)}
@@ -214,7 +214,7 @@ class StringPairing(NamedTuple):
 
 
 def pair_strings(
-    findings: Findings, where: str, old: Iterable[bytes], new: Iterable[bytes], origins: Origins
+    findings: PairFindings, where: str, old: Iterable[bytes], new: Iterable[bytes], origins: Origins
 ) -> StringPairing:
     """Among the strings that only one side has, pair those that only stamps tell apart, and add the stamps."""
     old_strings, new_strings = set(old), set(new)
@@ -231,7 +231,7 @@ def pair_strings(
     return StringPairing(paired, [string for strings in unpaired.values() for string in strings], only_new[::-1])
 
 
-def _mask_string(string: bytes, origin: Origin | None) -> bytes:
+def _mask_string(string: bytes, origin: BuildOrigin | None) -> bytes:
     string = mask_name(string)
     if b":" in string or b" " in string:
         string = _mask(_TIME_STAMP, string)
@@ -240,7 +240,7 @@ def _mask_string(string: bytes, origin: Origin | None) -> bytes:
     return _mask(_PATH_STAMP, string) if b"." in string else string
 
 
-def _mask_folder(string: bytes, origin: Origin) -> bytes:
+def _mask_folder(string: bytes, origin: BuildOrigin) -> bytes:
     folder = re.escape(origin.source_path.encode())
     return re.sub(rb"(?:(?<![\w/.~+-])|(?<=-[IL]))%b(?![\w.~+-])" % folder, b"<build-path>", string)
 

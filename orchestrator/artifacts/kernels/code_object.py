@@ -9,9 +9,9 @@ from typing import Any
 from orchestrator.artifacts.formats import elf
 from orchestrator.artifacts.formats.elf import Elf, Section, Symbol
 from orchestrator.artifacts.formats.reading import FormatError, fields, take
-from orchestrator.artifacts.kernels.pieces import Piece, Program
+from orchestrator.artifacts.kernels.pieces import ImagePiece, Program
 from orchestrator.artifacts.kernels.spans import Spans
-from orchestrator.artifacts.verdicts import Usage
+from orchestrator.artifacts.verdicts import Resources
 
 _METADATA_NOTE = 32
 _STT_OLD_KERNEL = 10
@@ -55,10 +55,10 @@ def read_code_object(binary: Elf) -> Program:
     for section in sorted(sections, key=lambda section: section.address):
         spans.cut(section, bytes(contents[section]), held[section.number], marks)
     for site, target in links:
-        _link(spans, site, 0, spans.at(target) or (Piece(b"", "variable"), target - site))
+        _link(spans, site, 0, spans.at(target) or (ImagePiece(b"", "variable"), target - site))
     for row, named in relocations:
         found = spans.target(named, row.addend) if named else spans.at(row.addend)
-        _link(spans, row.address, row.type, found or (Piece(b"", "variable"), row.addend))
+        _link(spans, row.address, row.type, found or (ImagePiece(b"", "variable"), row.addend))
     for piece in spans.pieces:
         if piece.kind == "function" and piece.is_label:
             piece.body = _without_padding(piece.body)
@@ -93,7 +93,7 @@ def _relocations(binary: Elf) -> Iterator[tuple[elf.Relocation, Symbol | None]]:
             yield from binary.relocations_with_symbols(table)
 
 
-def _link(spans: Spans, site: int, how: int, target: tuple[Piece, int]) -> None:
+def _link(spans: Spans, site: int, how: int, target: tuple[ImagePiece, int]) -> None:
     if user := spans.at(site):
         user[0].uses.append(((user[1], how, target[1]), target[0]))
 
@@ -107,7 +107,7 @@ def _without_padding(code: bytes) -> bytes:
     return code[:end] if start < end else b""
 
 
-def _with_kernels(binary: Elf, pieces: list[Piece]) -> Program:
+def _with_kernels(binary: Elf, pieces: list[ImagePiece]) -> Program:
     """A kernel is a function with a descriptor, `NAME.kd`, which is taken into it."""
     metadata = _metadata(binary)
     described = {each.get(".symbol"): each for each in _dictionaries(metadata.get("amdhsa.kernels"))}
@@ -122,11 +122,11 @@ def _with_kernels(binary: Elf, pieces: list[Piece]) -> Program:
     taken = {piece.name + b".kd" for piece in pieces if piece.kind == "kernel"}
     kept = [piece for piece in pieces if piece.name not in taken]
     if formats := metadata.get("amdhsa.printf"):
-        kept.append(Piece(b"", "variable", body=repr(formats).encode(), is_label=True))
+        kept.append(ImagePiece(b"", "variable", body=repr(formats).encode(), is_label=True))
     return Program(kept, is_understood=bool(metadata) or not taken)
 
 
-def _describe(kernel: Piece, descriptor: bytes, facts: dict[Any, Any]) -> None:
+def _describe(kernel: ImagePiece, descriptor: bytes, facts: dict[Any, Any]) -> None:
     def number(key: str) -> int | None:
         return value if type(value := facts.get(key)) is int else None
 
@@ -136,7 +136,7 @@ def _describe(kernel: Piece, descriptor: bytes, facts: dict[Any, Any]) -> None:
     kernel.parameters = repr([[each.get(key) for key in (".offset", ".size", ".value_kind")] for each in arguments])
     # Bytes 16 to 23 are the distance to the code.
     kernel.launch = descriptor[:16], descriptor[24:], repr([facts.get(key) or 0 for key in _LAUNCH_KEYS])
-    kernel.usage = Usage(
+    kernel.usage = Resources(
         size_bytes=kernel.size_bytes,
         registers=number(".vgpr_count"),
         stack_bytes=None if facts.get(".uses_dynamic_stack") else number(".private_segment_fixed_size"),

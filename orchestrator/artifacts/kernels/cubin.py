@@ -10,9 +10,9 @@ from orchestrator.artifacts.formats.device import cubin_number
 from orchestrator.artifacts.formats.elf import Elf, Section, Symbol
 from orchestrator.artifacts.formats.reading import FormatError
 from orchestrator.artifacts.kernels import sass
-from orchestrator.artifacts.kernels.pieces import Piece, Program
+from orchestrator.artifacts.kernels.pieces import ImagePiece, Program
 from orchestrator.artifacts.kernels.spans import Spans
-from orchestrator.artifacts.verdicts import Usage
+from orchestrator.artifacts.verdicts import Resources
 
 _SHT_INFO = 0x70000000
 # sm_100 and later hold each function a second time, in the form from which the driver can adapt it to a related card.
@@ -38,12 +38,12 @@ class _Cubin:
     def __init__(self, binary: Elf) -> None:
         self.binary = binary
         self.spans = Spans(binary)
-        self.functions: dict[int, Piece] = {}
+        self.functions: dict[int, ImagePiece] = {}
         """By the number of their section, as are the next."""
         self.attributes: dict[int, bytes] = {}
         self.own: defaultdict[int, list[Section]] = defaultdict(list)
         self.banks: dict[bytes, Section] = {}
-        self.addresses: dict[int, tuple[Piece, int]] = {}
+        self.addresses: dict[int, tuple[ImagePiece, int]] = {}
         """What each slot of the bank of addresses leads to."""
         self.program = Program(self.spans.pieces)
         relocations = self._read_sections()
@@ -80,7 +80,7 @@ class _Cubin:
         """Symbols further into the section are functions that were copied into this one."""
         first = [symbol for symbol in symbols if symbol.address == section.address and symbol.type == elf.STT_FUNC]
         symbol = max(first, key=lambda symbol: (symbol.other & _IS_KERNEL, symbol.size), default=None)
-        piece = self.functions[section.number] = Piece(
+        piece = self.functions[section.number] = ImagePiece(
             symbol.name if symbol else section.name,
             "kernel" if symbol and symbol.other & _IS_KERNEL else "function",
             section.size,
@@ -123,7 +123,7 @@ class _Cubin:
             return
         user_bank = self.banks.get(b".nv.constant%d" % sass.USER_BANK)
         is_decoded = cubin_number(self.binary) in sass.KNOWN_ARCHS
-        every_address = Piece(b"", "variable", is_label=True)
+        every_address = ImagePiece(b"", "variable", is_label=True)
         every_address.uses = [((slot, addend), target) for slot, (target, addend) in sorted(self.addresses.items())]
         for piece in self.functions.values():
             if not is_decoded:
@@ -178,7 +178,9 @@ class _Cubin:
                 if attribute == _FRAME_BYTES and symbol.name in inner:
                     yield inner[symbol.name], figure
 
-    def _describe_kernel(self, piece: Piece, code: Section, figures: dict[int, int], sizes: dict[bytes, int]) -> None:
+    def _describe_kernel(
+        self, piece: ImagePiece, code: Section, figures: dict[int, int], sizes: dict[bytes, int]
+    ) -> None:
         launch, parameters = {}, []
         for attribute, value in _attributes(self.attributes.get(code.number, b"")):
             if attribute == _PARAMETER:
@@ -195,7 +197,7 @@ class _Cubin:
             stack_bytes = figures.get(_FRAME_BYTES)
         piece.parameters = sorted(parameters)
         piece.launch = sorted(launch.items()), sizes.get(b"local"), figures.get(_FRAME_BYTES)
-        piece.usage = Usage(
+        piece.usage = Resources(
             size_bytes=piece.size_bytes,
             registers=figures.get(_REGISTERS, code.info >> 24 or None),
             stack_bytes=None if stack_bytes == _UNBOUNDED else stack_bytes,

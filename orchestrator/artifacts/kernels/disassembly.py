@@ -14,7 +14,7 @@ from orchestrator.artifacts.formats import device, elf
 from orchestrator.artifacts.formats.reading import Budget, FormatError, map_file, text
 from orchestrator.artifacts.inspection import Part, walk
 from orchestrator.artifacts.kernels.names import plain_name
-from orchestrator.artifacts.kernels.pieces import Piece
+from orchestrator.artifacts.kernels.pieces import ImagePiece
 from orchestrator.artifacts.kernels.programs import read_program
 from orchestrator.artifacts.pairing import former_names
 
@@ -24,7 +24,7 @@ _SASS_BRANCH = re.compile(r"(.*\b(?:BRA|BSSY|SSY|PBK|CAL|CALL\.REL)\b.*?)0x([0-9
 _LLVM_LINE = re.compile(r"^\s+(\S.*?)\s*// [0-9A-F]{8,}:", re.MULTILINE)
 
 
-class Listing(NamedTuple):
+class Disassembly(NamedTuple):
     lines: list[str]
     obstacle: str | None = None
     """Why the lines are only the code's bytes."""
@@ -32,7 +32,7 @@ class Listing(NamedTuple):
 
 class Definition(NamedTuple):
     image: device.DeviceImage
-    piece: Piece
+    piece: ImagePiece
 
 
 def definitions(file: Path, member: str, arch: str, name: str) -> list[Definition]:
@@ -45,16 +45,16 @@ def definitions(file: Path, member: str, arch: str, name: str) -> list[Definitio
     return found.get(member) or next(iter(found.values()), [])
 
 
-def listing(definition: Definition, *, as_bytes: bool = False) -> Listing:
+def listing(definition: Definition, *, as_bytes: bool = False) -> Disassembly:
     image, piece = definition
     content = image.read()
     if content[:4] != elf.MAGIC:
-        return Listing([" ".join(line.split()) for line in text(piece.source).splitlines() if line.strip()])
+        return Disassembly([" ".join(line.split()) for line in text(piece.source).splitlines() if line.strip()])
     is_cubin = elf.Elf(content).machine == elf.EM_CUDA
     width = 16 if is_cubin else 4
     raw = [piece.body[at : at + width].hex(" ", 4) for at in range(0, len(piece.body), width)]
     if as_bytes:
-        return Listing(raw)
+        return Disassembly(raw)
     name = "cuobjdump" if is_cubin else "llvm-objdump"
     obstacle = f"{name} is not on PATH"
     symbol = os.fsdecode(piece.name)
@@ -71,9 +71,9 @@ def listing(definition: Definition, *, as_bytes: bool = False) -> Listing:
             output = text(ended.stdout)
             lines = list(_sass_lines(output)) if is_cubin else _LLVM_LINE.findall(output)
             if lines and not ended.returncode:
-                return Listing(lines)
+                return Disassembly(lines)
             obstacle = f"{name} failed: {' '.join(text(ended.stderr).split())[:200] or 'it printed no code'}"
-    return Listing(raw, obstacle)
+    return Disassembly(raw, obstacle)
 
 
 def _definitions(images: Iterable[device.DeviceImage], arch: str, name: str) -> Iterator[Definition]:

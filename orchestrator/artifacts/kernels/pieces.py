@@ -13,17 +13,20 @@ from typing import Literal, NamedTuple
 
 from orchestrator.artifacts.formats.reading import FormatError
 from orchestrator.artifacts.kernels.names import plain_name
-from orchestrator.artifacts.verdicts import Usage
+from orchestrator.artifacts.verdicts import Resources
 
 Kind = Literal["kernel", "function", "variable"]
 
 UNNAMED = b"(unnamed data)"
 MAX_LINKS = 5_000_000
-_SOURCE_FILE = re.compile(rb"(?:(?! [-/])[^\0-\x1f%:=;]){1,4096}\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|hip|inl)\0")
+# Only an absolute path may hold spaces, and then none that begin another word of a command.
+_SOURCE_FILE = re.compile(
+    rb"(?:/(?:(?! [-/])[^\0-\x1f%:=;]){1,4096}|[^\0- %:=;]{1,4096})\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|hip|inl)\0"
+)
 
 
 @dataclass(slots=True, eq=False)
-class Piece:
+class ImagePiece:
     name: bytes
     kind: Kind
     size_bytes: int = 0
@@ -32,14 +35,14 @@ class Piece:
     is_label: bool = False
     is_offered: bool = False
     """Whether code that no link leads from may use it, so that its coming or going matters."""
-    uses: list[tuple[object, "Piece"]] = field(default_factory=list)
+    uses: list[tuple[object, "ImagePiece"]] = field(default_factory=list)
     """Each with where and how it is referred to."""
     constants: object = None
     """Those that are a function's own."""
     parameters: object = None
     launch: object = None
     """Whatever else decides how a kernel may be launched."""
-    usage: Usage | None = None
+    usage: Resources | None = None
     source: bytes = b""
     """The instructions of a PTX function, for people to read."""
     indexes_bank: bool = False
@@ -48,9 +51,9 @@ class Piece:
 
 @dataclass
 class Program:
-    pieces: list[Piece]
+    pieces: list[ImagePiece]
     """What the image defines."""
-    bank: list[Piece] = field(default_factory=list)
+    bank: list[ImagePiece] = field(default_factory=list)
     """What is in a cubin's constant memory."""
     ptx_version: str | None = None
     has_line_info: bool = False
@@ -73,7 +76,7 @@ class Printed(NamedTuple):
 
     name: bytes
     kind: Kind
-    usage: Usage
+    usage: Resources
     fingerprint: Fingerprint
     is_offered: bool
     bank: bytes
@@ -89,9 +92,9 @@ def fingerprints(program: Program) -> Iterator[Printed]:
             yield printer.printed(piece, bank)
     unused = [it for it in program.pieces if it.is_label and it not in printer.reached and (any(it.body) or it.uses)]
     if unused:
-        uses: list[tuple[object, Piece]] = [(None, piece) for piece in sorted(unused, key=printer.identity)]
+        uses: list[tuple[object, ImagePiece]] = [(None, piece) for piece in sorted(unused, key=printer.identity)]
         size_bytes = sum(piece.size_bytes for piece in unused)
-        yield printer.printed(Piece(UNNAMED, "variable", size_bytes, is_offered=True, uses=uses), bank)
+        yield printer.printed(ImagePiece(UNNAMED, "variable", size_bytes, is_offered=True, uses=uses), bank)
 
 
 def digest(value: object) -> bytes:
@@ -102,11 +105,11 @@ def digest(value: object) -> bytes:
 
 class _Printer:
     def __init__(self) -> None:
-        self.reached: set[Piece] = set()
-        self._identities: dict[Piece, tuple[bytes, bytes]] = {}
+        self.reached: set[ImagePiece] = set()
+        self._identities: dict[ImagePiece, tuple[bytes, bytes]] = {}
         self._links = 0
 
-    def identity(self, piece: Piece) -> tuple[bytes, bytes]:
+    def identity(self, piece: ImagePiece) -> tuple[bytes, bytes]:
         if piece not in self._identities:
             # __FILE__, which `assert` passes, says where the code came from and not what it does.
             is_file = piece.is_label and _SOURCE_FILE.fullmatch(piece.body)
@@ -114,7 +117,7 @@ class _Printer:
             self._identities[piece] = b"" if piece.is_label else plain_name(piece.name), content
         return self._identities[piece]
 
-    def printed(self, root: Piece, bank: bytes) -> Printed:
+    def printed(self, root: ImagePiece, bank: bytes) -> Printed:
         # Pieces are numbered as they are met, data and code apart, so that a change to one leaves the other alone.
         numbers = {root: -1}
         data: list[object] = []
@@ -133,7 +136,7 @@ class _Printer:
         if self._links > MAX_LINKS:
             raise FormatError(f"has kernels that use more than the limit of {MAX_LINKS:,} references between them")
         self.reached.update(numbers)
-        usage = root.usage or Usage(size_bytes=root.size_bytes)
+        usage = root.usage or Resources(size_bytes=root.size_bytes)
         figures = (usage.registers, usage.stack_bytes, usage.spills, usage.shared_bytes, usage.max_threads)
         own = digest((digest(root.body), own_links))
         is_data = root.kind == "variable"

@@ -8,7 +8,7 @@ from orchestrator.artifacts.formats.device import DeviceImage, is_ptx
 from orchestrator.artifacts.formats.reading import FormatError
 from orchestrator.artifacts.kernels.code_object import read_code_object
 from orchestrator.artifacts.kernels.cubin import read_cubin
-from orchestrator.artifacts.kernels.pieces import Piece, Program
+from orchestrator.artifacts.kernels.pieces import ImagePiece, Program
 from orchestrator.artifacts.kernels.ptx import read_ptx
 
 
@@ -23,7 +23,7 @@ def read_program(image: DeviceImage) -> Program | None:
     return read_ptx(content[:], image.options) if is_ptx(content) else None
 
 
-def kernels_of(program: Program | None) -> list[Piece]:
+def kernels_of(program: Program | None) -> list[ImagePiece]:
     return [piece for piece in program.pieces if piece.kind == "kernel"] if program else []
 
 

@@ -5,8 +5,8 @@ import re
 
 from orchestrator.artifacts.formats.reading import text
 from orchestrator.artifacts.kernels.names import is_label, plain_name
-from orchestrator.artifacts.kernels.pieces import Piece, Program
-from orchestrator.artifacts.verdicts import Usage
+from orchestrator.artifacts.kernels.pieces import ImagePiece, Program
+from orchestrator.artifacts.verdicts import Resources
 
 HARMLESS_OPTIONS = (b"-v", b"--verbose", b"--generate-line-info", b"-lineinfo")
 VERSION = re.compile(rb"\.version[ \t]+([0-9]{1,3}\.[0-9]{1,3})")
@@ -56,7 +56,7 @@ def read_ptx(ptx: bytes, options: bytes) -> Program:
     return Program(pieces, ptx_version=text(version[1]) if version else None, has_line_info=b".file" in marks)
 
 
-def _split(ptx: bytes) -> tuple[list[Piece], bytes]:
+def _split(ptx: bytes) -> tuple[list[ImagePiece], bytes]:
     """The functions that have a body, and all other text but the declarations of functions."""
     starts = sorted(match.start() for word in (rb"\.entry\s", rb"\.func\s") for match in re.finditer(word, ptx))
     functions, between, done = [], [], 0
@@ -75,24 +75,24 @@ def _split(ptx: bytes) -> tuple[list[Piece], bytes]:
         while (done := ptx.rfind(b"}", start, done)) > 0 and ptx[done + 1 : done + 2] in (b";", b"}", b","):
             pass
         done = done + 1 if done > 0 else limit
-        piece = Piece(match[2], "kernel" if match[1] == b"entry" else "function", done - linkage.start())
+        piece = ImagePiece(match[2], "kernel" if match[1] == b"entry" else "function", done - linkage.start())
         piece.body = ptx[start : match.start(2)] + ptx[match.end() : done].replace(match[2] + b"_param_", b"%param")
         piece.is_offered = b".visible" in linkage[0]
         functions.append(piece)
     return functions, b"\n".join([*between, ptx[done:]])
 
 
-def _variables(declarations: bytes) -> list[Piece]:
+def _variables(declarations: bytes) -> list[ImagePiece]:
     """A statement that is not understood becomes a label."""
     pieces = []
     for statement in filter(None, (each.strip(_SPACE) for each in declarations.split(b";"))):
         head, _, value = statement.partition(b"=")
         *kinds, last = head.split() or [b""]
         name, bracket, count = last.partition(b"[")
-        if not kinds or not all(kind.startswith(b".") or kind.isdigit() for kind in kinds) or name.startswith(b"."):
-            pieces.append(Piece(b"", "variable", len(statement), statement.translate(None, _SPACE), is_label=True))
+        if not (kinds and all(it.startswith(b".") or it.isdigit() for it in kinds) and _NAME_TAIL.fullmatch(name)):
+            pieces.append(ImagePiece(b"", "variable", len(statement), statement.translate(None, _SPACE), is_label=True))
             continue
-        piece = Piece(name, "variable", len(statement), b"=" + value, is_label=is_label(name))
+        piece = ImagePiece(name, "variable", len(statement), b"=" + value, is_label=is_label(name))
         piece.is_offered = b".visible" in kinds
         piece.constants = [kind for kind in kinds if kind not in (b".visible", b".weak")], bracket + count
         numbers = _BYTES.fullmatch(value) if piece.is_label else None
@@ -106,7 +106,7 @@ def _variables(declarations: bytes) -> list[Piece]:
     return pieces
 
 
-def _with_links(piece: Piece, by_name: dict[bytes, Piece], name_start: re.Pattern[bytes]) -> bytes:
+def _with_links(piece: ImagePiece, by_name: dict[bytes, ImagePiece], name_start: re.Pattern[bytes]) -> bytes:
     """The body without the names of other pieces, which become its links."""
     body, parts, done = piece.body, [], 0
     if piece.kind == "variable" and not body.startswith(b"="):
@@ -120,7 +120,7 @@ def _with_links(piece: Piece, by_name: dict[bytes, Piece], name_start: re.Patter
     return plain_name(b"".join([*parts, body[done:]]))
 
 
-def _describe(piece: Piece, setting: object) -> None:
+def _describe(piece: ImagePiece, setting: object) -> None:
     head, _, body = piece.body.partition(b"{")
     parameters, _, directives = head.rpartition(b")")
     for pattern in _FUNCTION_NUMBERS:
@@ -136,4 +136,4 @@ def _describe(piece: Piece, setting: object) -> None:
         piece.constants = piece.parameters
     bound = _THREADS.search(directives)
     threads = math.prod(map(int, bound[1].replace(b",", b" ").split())) if bound else None
-    piece.usage = Usage(size_bytes=piece.size_bytes, max_threads=threads)
+    piece.usage = Resources(size_bytes=piece.size_bytes, max_threads=threads)
