@@ -60,13 +60,12 @@ jobs:
         with:
           name: samebuild-builds-${{ fromJSON(inputs.task).job.number }}
           path: samebuild-ci/builds
-      - name: Restore the results of the merge base
+      - name: Restore the results of the merge base, or last night's test durations
         uses: actions/cache/restore@v5
-        if: ${{ github.event_name == 'pull_request' }}
         with:
-          path: samebuild-ci/baselines
-          key: samebuild-baselines-${{ fromJSON(inputs.task).cache_key }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: samebuild-baselines-${{ fromJSON(inputs.task).cache_key }}-
+          path: samebuild-ci/runs
+          key: samebuild-runs-${{ fromJSON(inputs.task).cache_key }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: samebuild-runs-${{ fromJSON(inputs.task).cache_key }}-
       - run: exec "$SAMEBUILD" ci run
         # Give it the entries' `secrets` here, under `env`, as in TOKEN: ${{ secrets.TOKEN }}
       - id: pack
@@ -80,12 +79,12 @@ jobs:
           compression-level: 0
           overwrite: true
           retention-days: 7
-      - name: Keep the results of the merge base for the next push
+      - name: Keep them for the next run
         uses: actions/cache/save@v5
-        if: ${{ always() && steps.pack.outputs.baseline == 'new' }}
+        if: ${{ always() && steps.pack.outputs.keep == 'true' }}
         with:
-          path: samebuild-ci/baselines
-          key: samebuild-baselines-${{ fromJSON(inputs.task).cache_key }}-${{ github.run_id }}-${{ github.run_attempt }}
+          path: samebuild-ci/runs
+          key: samebuild-runs-${{ fromJSON(inputs.task).cache_key }}-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Upload the whole run, if the report gets only a part
         uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}

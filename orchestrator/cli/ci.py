@@ -139,11 +139,11 @@ def run_task() -> int | None:
 
 @command.command("pack")
 def pack() -> None:
-    """Leave the results of `ci run` in `samebuild-ci/results`, and its baseline in `samebuild-ci/baselines`."""
+    """Leave the results of `ci run` in `samebuild-ci/results`, and what later runs can use in `samebuild-ci/runs`."""
     done = working.hand_over_results(_from_plan(planning.Task, "SAMEBUILD_TASK"), keep_whole=under_github_actions())
     if done.left_out:
         _warn(f"files that were cut or left out to fit the upload: {len(done.left_out):,}, as {done.left_out[-1]} was")
-    _tell_github("baseline=new\n" * done.new_baseline)
+    _tell_github("keep=true\n" * done.keeps_more)
 
 
 @command.command("watch")

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from orchestrator.results.runs import iter_runs
+from orchestrator.shards.durations import last_durations
 from tests.ci.stand_in_api import PERSON
 from tests.ci.stand_in_services import GitHub, GitLab
 
@@ -176,3 +178,16 @@ def test_jobs_that_built_different_sources_still_give_a_report_but_no_pass(proje
 
     assert "did not build the same source" in report.log
     assert (report.record["exit_code"], statuses(report.record)) == (3, {"a": "passed", "b": "built"})
+
+
+def test_a_night_leaves_the_next_the_durations_of_a_split_suite_and_nothing_else(project, set_up, api):
+    case = "<testsuite><testcase name='t$MATRIX_SHARD' time='2'/></testsuite>"
+    suite = {"run": f'echo "{case}" >"$MATRIX_RESULTS/t.xml"', "shards": 2}
+    set_up({"entries": [DEFAULTS | {"name": "a", "test": {"full": suite}}]}, FILES)
+    gitlab = GitLab(project, api)
+
+    assert not gitlab.nightly().failed
+
+    (kept,) = gitlab.cache.glob("samebuild-runs-*")
+    assert last_durations(iter_runs(kept), "a", "full") == {"t0": 2, "t1": 2}
+    assert sorted(path.name for path in kept.rglob("*") if path.is_file()) == ["cases.json", "run.json"]

@@ -11,6 +11,7 @@ import zstandard
 
 from orchestrator.errors import UsageError
 from orchestrator.report.wording import size
+from orchestrator.results.cases import CASES_FILE
 from orchestrator.results.record import EntryResult
 from orchestrator.results.runs import RUN_FILE, StoredRun, load_run, save_run
 
@@ -36,7 +37,8 @@ def write_pack(stored: StoredRun, target: Path, *, max_bytes: int = sys.maxsize)
     # The merge writes the pages, and all else at the top, anew.
     sizes = {name: count for name, count in files_of(stored).items() if "/" in name and not name.endswith(".log.html")}
     binaries = {artifact.file for entry in stored.run.entries for artifact in entry.artifacts}
-    needed = {name for name in sizes if name.startswith("sources/") or name.endswith("/cases.json")}
+    test_lists = {f"{entry.folder}/{CASES_FILE}" for entry in stored.run.entries}
+    needed = {name for name in sizes if name.startswith("sources/") or name in test_lists}
     others = [name for name in sizes if name not in needed and name not in binaries]
     record_bytes = 2 * (stored.folder / RUN_FILE).stat().st_size + _MEMBER_BYTES
 

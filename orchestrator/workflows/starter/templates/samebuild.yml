@@ -110,8 +110,9 @@ samebuild-check:
     - key: samebuild-builds-$CI_COMMIT_REF_SLUG-$SAMEBUILD_KEY
       paths: [samebuild-ci/builds/]
       policy: pull
-    - key: samebuild-baselines-$CI_MERGE_REQUEST_IID-$SAMEBUILD_KEY
-      paths: [samebuild-ci/baselines/]
+    # The results of the merge base, or last night's test durations.
+    - key: samebuild-runs-$CI_MERGE_REQUEST_IID-$SAMEBUILD_KEY
+      paths: [samebuild-ci/runs/]
       when: always
   artifacts:
     when: always
