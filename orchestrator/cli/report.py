@@ -21,7 +21,7 @@ def command(name: str, matrix_file: Path, reports: Path | None, as_json: bool) -
     RUN is `latest`, an id, the start of one, or a run's folder. The exit code is 0 whatever the run's result was.
     """
     from orchestrator.report.own_files import PAGE_FILE, history_name
-    from orchestrator.report.terminal import format_left_alone
+    from orchestrator.report.terminal import format_folder_notices
     from orchestrator.report.write import write_history, write_reports
 
     folder = options.reports_folder(matrix_file, reports)
@@ -31,8 +31,8 @@ def command(name: str, matrix_file: Path, reports: Path | None, as_json: bool) -
     among_runs = stored.folder.parent.resolve() == folder.resolve()
     if among_runs:
         write_history(folder)
-        if kept := format_left_alone(folder.absolute()):
-            click.echo(kept, err=True)
+        if notices := format_folder_notices(folder.absolute()):
+            click.echo(notices, err=True)
     for entry in stored.run.entries:
         for path in stored.altered(entry.artifacts):
             click.echo(f"warning: {entry.name}: the stored copy of {path} was altered after it was built", err=True)

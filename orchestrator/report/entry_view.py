@@ -149,7 +149,7 @@ def news_line(views: list[EntryView]) -> str:
         return ""
     line = news_tile(views).line
     differing = sum(view.verdict is Verdict.DIFFERENT for view in views)
-    binaries = f"; bytes differ on {counted(differing, 'platform')}" * bool(differing)
+    binaries = f"; bytes differ on {counted(differing, 'entry', 'entries')}" * bool(differing)
     return f"Since {views[0].run.against or 'the previous run'}: {line[0].lower()}{line[1:]}{binaries}"
 
 
@@ -157,4 +157,4 @@ def baseline_name(run: Run) -> str | None:
     baselines = {change.baseline_run for change in run.changes}
     if not baselines or run.against:
         return run.against
-    return f"run {baselines.pop()}" if len(baselines) == 1 else "each platform's previous run"
+    return f"run {baselines.pop()}" if len(baselines) == 1 else "each entry's previous run"

@@ -1,7 +1,8 @@
 """What the history page needs of each recent run, read once and then kept in a cache beside the runs."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from orchestrator.errors import UsageError
 from orchestrator.folders import key_of, read_cached, write_cached
@@ -15,7 +16,7 @@ SHOWN_RUNS = 60
 KEPT_TESTS = 100
 KEPT_ARTIFACTS = 40
 CACHE_FILE = ".samebuild-history"
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _NEWS_CHARACTERS = 300
 
 
@@ -54,13 +55,17 @@ class PastRun(TypedDict):
     entries: dict[str, PastEntry]
 
 
-def recent_runs(reports: Path, *, known: Run | None = None) -> list[PastRun]:
-    """The newest runs that a user asked for, oldest first. Runs that cannot be opened are left out.
+class History(NamedTuple):
+    runs: list[PastRun]
+    """The newest that a user asked for, oldest first."""
+    damaged: list[str]
+    """What is wrong with each run among them that cannot be opened."""
 
-    `known` is one that was just saved there, and need not be read again.
-    """
+
+def read_history(reports: Path, *, known: Run | None = None) -> History:
+    """`known` is a run that was just saved there, and need not be read again."""
     cached = read_cached(reports / CACHE_FILE) or {}
-    current: dict[str, PastRun | None] = {}
+    current: dict[str, PastRun | str | None] = {}
     runs: list[PastRun] = []
     for run_id in run_ids(reports):
         try:
@@ -69,20 +74,22 @@ def recent_runs(reports: Path, *, known: Run | None = None) -> list[PastRun]:
             continue
         key = f"{_CACHE_VERSION} {run_id} {status.st_mtime_ns} {status.st_size} {status.st_ino}"
         current[key] = past = cached[key] if key in cached else _past_run(reports / run_id, known)
-        if past:
+        if past and not isinstance(past, str):
             runs.append(past)
         if len(runs) == SHOWN_RUNS:
             break
     if current.keys() != cached.keys():
-        write_cached(reports / CACHE_FILE, current)
-    return runs[::-1]
+        with suppress(OSError):
+            write_cached(reports / CACHE_FILE, current)
+    return History(runs[::-1], [past for past in current.values() if isinstance(past, str)])
 
 
-def _past_run(folder: Path, known: Run | None) -> PastRun | None:
+def _past_run(folder: Path, known: Run | None) -> PastRun | str | None:
+    """Or why it cannot be opened; or None for a run that nobody asked for."""
     try:
         run = known if known and known.id == folder.name else load_run(folder).run
-    except UsageError:
-        return None
+    except UsageError as error:
+        return str(error).replace(str(folder), folder.name)
     if run.purpose not in HISTORY_PURPOSES:
         return None
     recall_baselines(StoredRun(folder, run))

@@ -49,7 +49,7 @@ class Trend(NamedTuple):
     last: str
 
 
-def history_page(runs: list[PastRun]) -> str:
+def history_page(runs: list[PastRun], damaged: list[str]) -> str:
     """`runs` is oldest first."""
     names = list(dict.fromkeys(name for run in reversed(runs) for name in run["entries"]))
     changes = list(artifact_changes(runs))
@@ -58,6 +58,7 @@ def history_page(runs: list[PastRun]) -> str:
     return render(
         "history",
         runs=runs,
+        damaged=damaged,
         days=[(day, len(list(of_day))) for day, of_day in days],
         trends={name: trends([run["entries"][name] for run in runs if name in run["entries"]]) for name in names},
         cells={name: _cells(name, runs, changed) for name in names},

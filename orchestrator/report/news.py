@@ -16,16 +16,16 @@ class NewsKind(Enum):
     """The worst first. Each has a heading, a symbol, a tone, and words for one and for several of its kind."""
 
     BROKE = "New failures", "✕", "bad", "new failure", "new failures"
-    NEWLY_BROKEN = "Newly broken", "✕", "bad", "platform newly broken", "platforms newly broken"
-    OTHER_CAUSE = "Broken for another reason", "✕", "bad", "platform broken otherwise", "platforms broken otherwise"
-    LESS_FAR = "Got less far", "▽", "warn", "platform got less far", "platforms got less far"
+    NEWLY_BROKEN = "Newly broken", "✕", "bad", "entry newly broken", "entries newly broken"
+    OTHER_CAUSE = "Broken for another reason", "✕", "bad", "entry broken otherwise", "entries broken otherwise"
+    LESS_FAR = "Got less far", "▽", "warn", "entry got less far", "entries got less far"
     FAIL_DIFFERENTLY = "Fail differently", "≠", "warn", "test fails differently", "tests fail differently"
     NEWLY_SKIPPED = "Newly skipped", "○", "warn", "test newly skipped", "tests newly skipped"
     VANISHED = "Vanished", "−", "warn", "test vanished", "tests vanished"
-    MENDED = "No longer broken", "✓", "good", "platform no longer broken", "platforms no longer broken"
+    MENDED = "No longer broken", "✓", "good", "entry no longer broken", "entries no longer broken"
     FIXED = "Fixed", "✓", "good", "test fixed", "tests fixed"
-    FURTHER = "Got further", "△", "info", "platform got further", "platforms got further"
-    OTHER_RESULT = "Another result", "→", "info", "platform with another result", "platforms with another result"
+    FURTHER = "Got further", "△", "info", "entry got further", "entries got further"
+    OTHER_RESULT = "Another result", "→", "info", "entry with another result", "entries with another result"
     ADDED = "Added", "+", "idle", "test added", "tests added"
 
     def __init__(self, heading: str, symbol: str, tone: str, one: str, several: str) -> None:

@@ -11,6 +11,7 @@ from orchestrator.report.columns import table
 from orchestrator.report.comparison_text import format_comparison, lead_lines, printable
 from orchestrator.report.entry_view import EntryView, baseline_name, entry_views, news_line
 from orchestrator.report.headline import headline
+from orchestrator.report.history import read_history
 from orchestrator.report.own_files import PAGE_FILE, left_alone
 from orchestrator.report.steps import compiled, hosts, step_story
 from orchestrator.report.wording import ShownStatus, counts_text, duration, listed
@@ -56,15 +57,21 @@ def format_run(stored: StoredRun) -> str:
             names_by_note.setdefault(note, []).append(view.name)
     if names_by_note:
         blocks.append("\n".join(printable(f"{listed(names, _SHOWN)}: {note}") for note, names in names_by_note.items()))
-    if kept := format_left_alone(stored.folder.parent):
-        blocks.append(kept)
+    if notices := format_folder_notices(stored.folder.parent):
+        blocks.append(notices)
     ending = [news_line(views), headline(run), f"Report: {short_path(stored.folder / PAGE_FILE)}"]
     blocks.append("\n".join(map(printable, filter(None, ending))))
     return "\n\n".join(blocks)
 
 
-def format_left_alone(reports: Path) -> str:
-    return "\n".join(printable(f"{short_path(reports / name)}: {why}") for name, why in left_alone(reports).items())
+def format_folder_notices(reports: Path) -> str:
+    """What a user should know about the reports folder itself; usually nothing."""
+    lines = [f"{short_path(reports / name)}: {why}" for name, why in left_alone(reports).items()]
+    damaged = read_history(reports).damaged
+    if damaged:
+        others = f" (the history names {len(damaged) - 1} more)" * (len(damaged) > 1)
+        lines.append(f"a run in {short_path(reports)} is passed over: {damaged[0]}{others}")
+    return "\n".join(map(printable, lines))
 
 
 def _cells(view: EntryView) -> list[str]:

@@ -44,12 +44,12 @@ def binaries_tile(views: list[EntryView], kernel_tally: str) -> Tile:
         ("info", "Only stamps differ", stamps, tallies[1:]),
     ):
         if group:
-            where, names = (group[0].name, "") if len(group) == 1 else (f"{len(group)} platforms", _names(group))
+            where, names = (group[0].name, "") if len(group) == 1 else (f"{len(group)} entries", _names(group))
             return Tile(tone, f"{words} on {where}", " · ".join(filter(None, [kernel_tally or names, *others])))
     if identical:
         unopened = next((view.unopened for view in identical if view.unopened), "")
         detail = " · ".join(filter(None, [tallies[2], unopened]))
-        return Tile("idle" if missed else "good", f"Identical on {counted(len(identical), 'platform')}", detail)
+        return Tile("idle" if missed else "good", f"Identical on {counted(len(identical), 'entry', 'entries')}", detail)
     reasons = [view.why_no_verdict for view in views if view.why_no_verdict]
     return Tile("idle", "Not compared", reasons[0].capitalize() if reasons else "No artifacts")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 from orchestrator.folders import write_atomically
 from orchestrator.report.checksums import checksum_lines
-from orchestrator.report.history import recent_runs
+from orchestrator.report.history import read_history
 from orchestrator.report.history_page import history_page
 from orchestrator.report.log_page import log_page, page_name
 from orchestrator.report.merged_junit import merged_junit
@@ -59,4 +59,4 @@ def _logged_phases(stored: StoredRun, entry: EntryResult) -> dict[str, Phase]:
 def write_history(reports: Path, *, newest: Run | None = None) -> None:
     """`newest` spares reading a run that the caller has just saved there."""
     if name := history_name(reports):
-        write_atomically(reports / name, history_page(recent_runs(reports, known=newest)))
+        write_atomically(reports / name, history_page(*read_history(reports, known=newest)))

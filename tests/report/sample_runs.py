@@ -1,4 +1,4 @@
-"""Made-up runs of an eight-platform matrix, for the tests and the picture in the docs."""
+"""Made-up runs of a matrix of eight entries."""
 
 import hashlib
 import json

@@ -11,7 +11,7 @@ NAMES = ["spill", "gemm", "add", "<img src=x>", "rope", "softmax"]
 
 @pytest.fixture(scope="module")
 def changed(tmp_path_factory):
-    """Six templates of two types change in a library and its wheel, on two platforms."""
+    """Six templates of two types change in a library and its wheel, on two entries."""
     reports = tmp_path_factory.mktemp("kernels")
     for night in range(2):
         stored = new_run(reports, night)
@@ -63,6 +63,6 @@ def test_one_table_can_be_sorted_searched_and_opened(page, render, changed):
 def test_the_summary_ends_with_the_same_table(render, changed):
     render(changed)
     summary = (changed.folder / "summary.md").read_text()
-    assert "no result changed; bytes differ on 2 platforms; 11 kernels changed" in summary
+    assert "no result changed; bytes differ on 2 entries; 11 kernels changed" in summary
     table = summary.rstrip().rpartition("\n\n")[2]
     assert [table.count(name) for name in ("gemm", "rope", "softmax")] == [1, 1, 1]

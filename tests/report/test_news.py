@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 
 from orchestrator.report.entry_view import entry_views, news_tile
-from orchestrator.report.history import recent_runs
+from orchestrator.report.history import read_history
 from orchestrator.report.history_page import trends
 from orchestrator.report.terminal import format_run
 from orchestrator.results.cases import Case, Outcome
@@ -83,7 +83,7 @@ def test_a_run_without_tests_does_not_hide_what_broke_meanwhile(tmp_path, betwee
     stored = nights(tmp_path, FAILING, between, between, {"cases": [GOOD._replace(outcome=Outcome.FAILED), BAD]})
     [change] = stored.run.changes
     assert change.tests.broke == ["unit: good"]
-    assert change.suite_baselines == {"unit": recent_runs(tmp_path)[0]["id"]}
+    assert change.suite_baselines == {"unit": read_history(tmp_path).runs[0]["id"]}
 
 
 def test_an_old_failure_is_not_new_after_a_run_that_only_built(tmp_path):
@@ -94,7 +94,7 @@ def test_an_old_failure_is_not_new_after_a_run_that_only_built(tmp_path):
 def test_the_trend_has_a_gap_where_no_test_ran(tmp_path):
     not_affected = {"status": Status.SKIPPED, "affected": False}
     nights(tmp_path, FAILING, not_affected, FAILING, stopped("build"), FAILING, stopped("build"))
-    passed, _ = trends([run["entries"]["a"] for run in recent_runs(tmp_path)])
+    passed, _ = trends([run["entries"]["a"] for run in read_history(tmp_path).runs])
     assert (passed.path.count("M"), passed.path.count("L"), passed.last) == (2, 1, "no results")
 
 

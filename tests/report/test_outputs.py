@@ -40,7 +40,7 @@ def mixed(tmp_path):
 
 
 def table(markdown):
-    """The text of each cell as a renderer shows it, by platform and column."""
+    """The text of each cell as a renderer shows it, by entry and column."""
     html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
     head, *rows = (["".join(c.itertext()) for c in row] for row in ElementTree.fromstring(f"<r>{html}</r>").iter("tr"))
     return {row[0].replace("\u2060", ""): dict(zip(head, row, strict=True)) for row in rows}
@@ -70,7 +70,7 @@ def test_durations_carry_over(seconds, text):
     assert duration(seconds) == text
 
 
-def test_the_summary_tells_each_platforms_story(mixed):
+def test_the_summary_tells_each_entrys_story(mixed):
     rows = table((mixed.folder / "summary.md").read_text())
     assert rows["hygon-gfx936"]["Bytes"] == "different: device-code"
     assert "3 new failures" in rows["hygon-gfx936"]["Notes"]

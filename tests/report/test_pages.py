@@ -22,9 +22,9 @@ def test_the_first_screen_says_what_broke_what_is_new_and_what_changed(page, mix
     visit(page, mixed)
     expect(page.locator(".answer strong")).to_have_text(["2 of 7 broken", "3 new failures", "Changed on hygon-gfx936"])
     results = ["✕failed"] * 2 + ["◐built only"] + ["✓passed"] * 4 + ["–not affected"]
-    expect(page.locator(".platforms .badge")).to_have_text(results)
-    expect(page.locator(".platforms .badge.good")).to_have_count(4)
-    expect(page.locator(".platforms tr", has_text="cpu-gcc")).to_contain_text("host toolchain")
+    expect(page.locator(".entries .badge")).to_have_text(results)
+    expect(page.locator(".entries .badge.good")).to_have_count(4)
+    expect(page.locator(".entries tr", has_text="cpu-gcc")).to_contain_text("host toolchain")
     expect(page.locator(".news").first).to_contain_text("hipcc 25.04.1 → hipcc 25.04.2")
     expect(page.locator("[id='at=failures'] pre").first).to_contain_text("undeclared identifier")
 
@@ -53,7 +53,7 @@ def test_links_lead_to_tests_groups_and_entries_and_back(page, mixed):
     page.locator(".news a", has_text=SOFTMAX).click()
     expect(page.locator(".detail")).to_contain_text("failed on hygon-gfx936")
     page.locator("#filters button", has_text="Skipped").click()
-    page.locator(".platforms a", has_text="metax").click()
+    page.locator(".entries a", has_text="metax").click()
     expect(page.locator(".entry[open] .command")).to_contain_text("samebuild run metax-xcore1000")
     expect(page.locator(".entry[open] pre.log")).to_be_in_viewport()
     assert "show=skipped" in page.url
@@ -164,7 +164,7 @@ def test_without_scripts_all_but_the_grid_is_there(browser, mixed):
 def test_failures_come_before_the_binaries(page, mixed):
     visit(page, mixed)
     sections = page.locator("section").evaluate_all("sections => sections.map(section => section.id)")
-    assert sections[:5] == ["at=platforms", "at=changes", "at=failures", "at=binaries", "at=tests"]
+    assert sections[:5] == ["at=entries", "at=changes", "at=failures", "at=binaries", "at=tests"]
 
 
 def test_a_crash_shows_beside_another_suites_failed_tests(page, render, tmp_path):
@@ -177,7 +177,7 @@ def test_a_crash_shows_beside_another_suites_failed_tests(page, render, tmp_path
     entry = add_entry(stored, "a", cases=cases, phases=[crash])
     entry.suites.append(record.Suite(name="smoke", ok=False, reason="test:smoke crashed"))
     visit(page, render(finish(stored)))
-    expect(page.locator(".answer.bad strong")).to_have_text(["1 of 1 broken", "1 platform newly broken"])
+    expect(page.locator(".answer.bad strong")).to_have_text(["1 of 1 broken", "1 entry newly broken"])
     expect(page.locator("[id='at=changes'] dd").first).to_have_text("test:smoke crashed")
     expect(page.locator("[id='at=failures'] summary")).to_contain_text(["test:smoke crashed", "off by one"])
     expect(page.locator("[id='at=failures'] pre.log")).to_contain_text("Segmentation fault")
@@ -217,7 +217,7 @@ def test_steps_show_their_hosts_shards_leases_and_reasons(page, render, tmp_path
     shard = phase("test", started_at=FIRST_NIGHT + 40, seconds=60)
     add_entry(stored, "a", steps=steps, lease=lease, phases=[phase("build", seconds=10), shard, shard], seconds=100)
     page.goto(f"{render(finish(stored))}#entry=a")
-    expect(page.locator(".platforms")).to_contain_text("built on builder; tested on gpu-1, gpu-2")
+    expect(page.locator(".entries")).to_contain_text("built on builder; tested on gpu-1, gpu-2")
     expect(page.locator(".figures")).to_contain_text("GPU time3m 00s")
     expect(page.locator(".steps tbody tr")).to_contain_text(
         ["reused2h 00m old", "k.cu changednarrow `inputs.build`", "shard 0", "gpu-2GPU-4, GPU-5"]
@@ -244,8 +244,8 @@ def test_a_killed_run_shows_what_finished_and_where_the_rest_stopped(page, proje
 
     page.goto((latest / "index.html").as_uri())
     expect(page.get_by_role("alert")).to_contain_text("it was killed")
-    expect(page.locator(".platforms .badge")).to_have_text(["?no result", "◐built only"])
-    page.locator(".platforms").get_by_role("link", name="stuck").click()
+    expect(page.locator(".entries .badge")).to_have_text(["?no result", "◐built only"])
+    page.locator(".entries").get_by_role("link", name="stuck").click()
     page.locator(".entry[open]").get_by_role("link", name="build.log").click()
     expect(page.locator(":target")).to_have_text("1half way")
     page.go_back()
@@ -264,7 +264,7 @@ def test_unstable_tests_are_told_from_those_that_always_fail(page, render, tmp_p
     repetitions = [record.Repetition(test=test, failures=n, rounds=8) for test, n in (("wobbly", 3), ("bad", 8))]
     add_entry(stored, "a", cases=[Case("", each.test, Outcome.FAILED) for each in repetitions], repetitions=repetitions)
     visit(page, f"{render(finish(stored))}#entry=a")
-    expect(page.locator(".platforms")).to_contain_text("1 unstable test")
+    expect(page.locator(".entries")).to_contain_text("1 unstable test")
     expect(page.locator(".entry dt.ink")).to_have_text(["unstable", "always fails"])
     page.get_by_role("link", name="History").click()
     expect(page.locator("#unstable tbody tr")).to_contain_text(["failed 3 of 8 rounds"])
@@ -287,7 +287,7 @@ def forty(tmp_path_factory, render):
 
 
 @pytest.mark.parametrize("screen", [{"width": 1280, "height": 720}, PHONE], ids=["desktop", "phone"])
-def test_forty_platforms_stay_in_reach(page, forty, screen):
+def test_forty_entries_stay_in_reach(page, forty, screen):
     page.set_viewport_size(screen)
     visit(page, f"{forty}#rows=80")
     expect(page.locator("[id='at=changes'] article")).to_have_count(1)

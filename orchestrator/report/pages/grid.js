@@ -14,7 +14,7 @@ const FAILING = 1, DIFFERS = 2, ALWAYS_SKIPPED = 4, CHANGED = 8;
 const FILTERS = [
   ["", "All", 0],
   ["failing", "Failing", FAILING],
-  ["differs", "Differs between platforms", DIFFERS],
+  ["differs", "Differs between entries", DIFFERS],
   ["skipped", "Skipped everywhere", ALWAYS_SKIPPED],
   ["changed", "Changed", CHANGED],
 ];
@@ -155,7 +155,7 @@ class Grid {
       const [symbol, word, tone] = OUTCOMES[outcome];
       const [messageText, outputText] = [this.data.texts[message], this.data.texts[output]];
       const places = entries.length > NAMED_ENTRIES && !"fe".includes(outcome)
-        ? [` on ${entries.length} platforms`]
+        ? [` on ${entries.length} entries`]
         : entries.flatMap((entry, position) => [position ? "; " : " on ", ...this.place(entry, row)]);
       return [
         element("p", {}, element("b", { class: `ink ${tone}` }, `${symbol} ${word}`), ...places),
