@@ -116,5 +116,5 @@ def _stages(launcher: Launcher) -> Iterator[tuple[str, str]]:
         return
     given = [*(node.target for node in exposure.nodes), *exposure.cdi_devices, *filter(None, [exposure.runtime])]
     yield Stage.EXPOSURE, f"by {exposure.method}: {' '.join(given)}"
-    yield Stage.CONTAINER, f"{len(exposure.mounts)} driver mounts; granted: {'; '.join(launcher.granted) or 'nothing'}"
+    yield Stage.CONTAINER, f"driver mounts: {len(exposure.mounts)}; granted: {'; '.join(launcher.granted) or 'nothing'}"
     yield Stage.COUNT, f"1, by {lease.count_proof}"

@@ -126,6 +126,17 @@ def test_a_node_is_not_guessed_where_the_tool_lists_fewer_cards_than_can_be_open
     host.node("davinci0")
     with pytest.raises(DeviceError, match=r"cannot tell which .* vendors\.ascend\.nodes\.minor"):
         exposed(vendor, [0])
+    told = make_vendor("ascend", {"nodes": {"minor": {"command": "echo {index}", "pattern": r"(\d+)"}}})
+    assert "/dev/davinci0" in targets(exposed(told, [0]))
+
+
+def test_a_rootless_engine_cannot_give_a_node_that_its_user_may_not_open(host, monkeypatch):
+    vendor = host.install("amd")
+    devices = list_devices(vendor, folder=Path())[:1]
+    monkeypatch.setattr("os.access", lambda path, mode: False)
+    assert expose(vendor, devices, DOCKER).nodes
+    with pytest.raises(DeviceError, match=r"you may not open /dev/dri/.*; join its group, root"):
+        expose(vendor, devices, replace(DOCKER, rootless=True))
 
 
 def test_a_number_in_a_cdi_file_is_chosen_by_its_nodes(host):
