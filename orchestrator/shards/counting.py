@@ -1,7 +1,7 @@
 """The check that the shards of a suite ran every test exactly once."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,11 +42,14 @@ def count_once(arrived: Sequence[Shard], count: int) -> tuple[list[Case], list[s
         problems.append(f"there is no result from shard {', '.join(lost)} of {count}")
     else:
         problems += _against_ledgers(ledgers)
-        problems += _against_rotation(shards, ledgers)
+        problems += _against_rotation(shards, _runners(ledgers))
     was_ours = all(shard.ledger is not None for shard in shards.values())
-    was_split = any(ledger.files for ledger in ledgers.values())
-    if was_ours and not was_split and not any(shard.reports for shard in shards.values()) and not lost:
-        problems.append(f"no pytest, GoogleTest or CTest run was split, so every shard did the same; {_NAME_IT}")
+    if was_ours and not lost and not any(shard.reports for shard in shards.values()):
+        runners = _runners(ledgers)
+        if not runners:
+            problems.append(f"no pytest, GoogleTest or CTest run was split, so every shard did the same; {_NAME_IT}")
+        elif "gtest" in runners:
+            problems.append("the tests of a split GoogleTest run cannot be counted without its reports")
     if repeated:
         advice = (
             f"call pytest, ctest or a GoogleTest program directly, or {_NAME_IT}"
@@ -100,21 +103,27 @@ def _against_ledgers(ledgers: Mapping[int, _Ledger]) -> Iterator[str]:
         yield f"{_some(surplus)} ran more often than collected"
 
 
-def _against_rotation(shards: Mapping[int, Shard], ledgers: Mapping[int, _Ledger]) -> Iterator[str]:
+def _against_rotation(shards: Mapping[int, Shard], runners: set[str]) -> Iterator[str]:
     """GoogleTest keeps no ledger, but every shard runs every program, which deals its tests out in turn."""
-    files = {name.partition("-")[0] for ledger in ledgers.values() for name in ledger.files}
-    if "gtest" not in files:
+    if "gtest" not in runners or "ctest" in runners:  # whose tests may each write a report
         return
-    sizes: defaultdict[str, dict[int, int]] = defaultdict(dict)
-    for index, shard in sorted(shards.items()):
-        for report, cases in shard.reports.items():
-            sizes[report][index] = sum(case.message != "disabled" for case in cases)
-    for report, by_shard in sizes.items():
-        counts = list(by_shard.values())
-        if len(counts) < len(shards) and "ctest" not in files:  # whose tests may each write a report
-            yield f"shard {min(shards.keys() - by_shard.keys())} wrote no {report}, which another shard has"
-        elif files == {"gtest"} and (counts != sorted(counts, reverse=True) or counts[0] - counts[-1] > 1):
-            yield f"the shards ran different GoogleTest programs or filters: {report} has {counts} tests"
+    for report in sorted({report for shard in shards.values() for report in shard.reports}):
+        if lacking := [index for index, shard in shards.items() if report not in shard.reports]:
+            yield f"shard {min(lacking)} wrote no {report}, which another shard has"
+        elif runners == {"gtest"}:
+            tallies = [
+                Counter(case.name.partition(".")[0] for case in shard.reports[report] if case.message != "disabled")
+                for _, shard in sorted(shards.items())
+            ]
+            totals = [tally.total() for tally in tallies]
+            rows = [totals, *([tally[test_suite] for tally in tallies] for test_suite in set().union(*tallies))]
+            if totals != sorted(totals, reverse=True) or any(max(row) - min(row) > 1 for row in rows):
+                yield f"the shards ran different GoogleTest programs or filters for {report}; {_NAME_IT}"
+
+
+def _runners(ledgers: Mapping[int, _Ledger]) -> set[str]:
+    """Each starts the names of its files in the ledger with its own."""
+    return {name.partition("-")[0] for ledger in ledgers.values() for name in ledger.files}
 
 
 def _some(names: Collection[str]) -> str:

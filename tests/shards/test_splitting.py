@@ -166,11 +166,20 @@ def test_gtest_programs_are_split_although_their_tests_share_names(tmp_path, gte
     ("options", "problem"),
     [
         ("--gtest_output=xml:$MATRIX_RESULTS/$INDEX.xml", "shard 1 wrote no 0.xml"),
-        ("--gtest_output=xml:$MATRIX_RESULTS/r.xml --gtest_filter=S.a${INDEX/0/:*}", "r.xml has [3, 0] tests"),
+        ("--gtest_output=xml:$MATRIX_RESULTS/r.xml --gtest_filter=S.a${INDEX/0/:*}", "or filters for r.xml"),
+        ("", "cannot be counted without its reports"),
     ],
 )
 def test_gtest_shards_that_ran_different_things_are_a_problem(tmp_path, gtest, options, problem):
     assert problem in Split(tmp_path, {}, f"{gtest} {options}").problems[0]
+
+
+def test_gtest_shards_with_as_many_tests_of_different_programs_are_a_problem():
+    reports = [{"r.xml": [Case("", f"{suite}.{name}", Outcome.PASSED) for name in "ab"]} for suite in "AB"]
+
+    _, problems = count_once([Shard(index=i, reports=each, ledger='= "gtest"') for i, each in enumerate(reports)], 2)
+
+    assert "different GoogleTest programs" in problems[0]
 
 
 def test_runners_inside_runners_are_split_once(tmp_path, gtest):

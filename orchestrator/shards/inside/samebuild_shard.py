@@ -84,7 +84,7 @@ class Splitter:
         self._is_worker = hasattr(config, "workerinput")
         self._variables = {name: os.environ.get(name) for name in (*_NOT_INHERITED, "PYTEST_PLUGINS")}
         if not self._is_worker:
-            os.environ[_CALL] = uuid.uuid4().hex
+            os.environ[_CALL] = f"pytest-{uuid.uuid4().hex}"
         self._ledger = _FOLDER / "ledger" / os.environ[_CALL]
         self._ran: set[str] = set()
 
