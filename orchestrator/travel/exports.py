@@ -15,7 +15,7 @@ import zstandard
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from orchestrator import __version__
-from orchestrator.errors import CancelledError, DamagedPackError, SamebuildError, UsageError
+from orchestrator.errors import CancelledError, DamagedPackError, SamebuildError
 from orchestrator.execute.host import Host
 from orchestrator.execute.result import StepResult
 from orchestrator.execute.states import State
@@ -25,7 +25,6 @@ from orchestrator.folders import (
     in_use,
     link_or_copy,
     read_cached,
-    write_atomically,
     write_cached,
 )
 from orchestrator.plan.resolved import ResolvedEntry, entry_folder
@@ -58,12 +57,6 @@ def _adapter() -> TypeAdapter[_Manifest]:
     return TypeAdapter(_Manifest)
 
 
-def check_export(folder: Path) -> None:
-    """Raises UsageError unless something was exported to that folder."""
-    if not (folder / EXPORT_FOLDER / _SIDES[False]).is_dir():
-        raise UsageError(f"--from: {folder} holds no {EXPORT_FOLDER}; name the folder that `run --export` was given")
-
-
 class Export:
     """One entry's part of an export."""
 
@@ -85,7 +78,6 @@ class Export:
                 "the build is not exported, as its files may hold a secret or a credential; have the step that is given"
                 " one write it into no file, or remove that file at its end"
             )
-        write_atomically(self._top / ".gitignore", "*\n")
         with in_use(self._top):
             for sha256, path in packed.files.items() if packed else ():
                 if not self._blobs.holds(sha256):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.artifacts.verdicts import Likeness, Verdict
 from orchestrator.errors import CancelledError, ExitCode, UsageError
+from orchestrator.folders import EXPORT_FOLDER, write_atomically
 from orchestrator.matrix.entry import Entry
 from orchestrator.matrix.load import Matrix
 from orchestrator.plan.options import Options
@@ -48,12 +49,12 @@ def run_matrix(
     entries = _with_suites(list(entries), options.suites)
     if options.devices and not any(entry.device_count for entry in entries):
         raise UsageError("--device picks a card, and no selected entry has `gpu`")
-    _check_travel(options, session)
     with open_checkout(matrix, reports, ref) as checkout:
         affected = affected_entries(checkout, changed_since) if changed_since else None
         wanted = [entry for entry in entries if affected is None or entry.name in affected]
         for entry in wanted if affected else ():
             announce(f"{entry.name} is affected: {(affected or {})[entry.name]}")
+        _check_travel(wanted, options, session)
         _ = checkout.source  # frozen now, not after the baseline has been built
         with (
             _comparer(checkout, against, wanted, options, session, announce) as compare,
@@ -89,15 +90,20 @@ def _with_suites(entries: list[Entry], suites: Sequence[str]) -> list[Entry]:
     return [entry for entry in entries if not suites or entry.test.keys() & set(suites)]
 
 
-def _check_travel(options: Options, session: Session) -> None:
+def _check_travel(wanted: Sequence[Entry], options: Options, session: Session) -> None:
     if options.export_to and options.builds_from:
         raise UsageError("--from builds nothing, so there is nothing for --export to write")
     if (options.export_to or options.builds_from) and not isinstance(session.placement, ThisHost):
         raise UsageError("--export and --from are for one host; a cluster moves its builds by itself")
-    if options.builds_from:
-        from orchestrator.travel.exports import check_export
-
-        check_export(options.builds_from)
+    if wanted and options.builds_from and not (options.builds_from / EXPORT_FOLDER).is_dir():
+        raise UsageError(
+            f"--from: {options.builds_from} holds no {EXPORT_FOLDER}; name the folder that --export was given"
+        )
+    if options.export_to:
+        try:  # now, and not after a long build
+            write_atomically(options.export_to / EXPORT_FOLDER / ".gitignore", "*\n")
+        except OSError as error:
+            raise UsageError(f"--export: cannot write to {options.export_to}: {error.strerror}") from None
 
 
 @contextmanager

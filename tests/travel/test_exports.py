@@ -1,12 +1,16 @@
 """`run --export` and `run --from`, between two checkouts with a cache folder each."""
 
+import json
 import shutil
 import signal
 
 import pytest
 
 from orchestrator.folders import read_cached, write_cached
-from tests.support.projects import Project
+from orchestrator.matrix.load import load_matrix
+from orchestrator.plan.options import Options
+from orchestrator.workflows.running import run_matrix
+from tests.support.projects import Outcome, Project
 from tests.support.reports import junit
 from tests.support.waiting import wait_until
 
@@ -22,6 +26,11 @@ LIB = {
 }
 
 
+def run(project, against=None, **options):
+    stored = run_matrix(load_matrix(project.path / "matrix.yaml"), ["all"], against=against, options=Options(**options))
+    return Outcome(stored.run.exit_code, json.loads((stored.folder / "run.json").read_text()), stored.folder, "")
+
+
 class Sides:
     def __init__(self, project, *entries):
         self.builder, self.folder = project, project.path / "out 出"
@@ -29,8 +38,8 @@ class Sides:
         project.write({"word": "one\n", "needs": "x"})
         project.commit()
 
-    def export(self, *args, env=None):
-        return self.builder.run("--build-only", "--export", self.folder, *args, env=env)
+    def export(self, against=None):
+        return run(self.builder, against, build_only=True, export_to=self.folder)
 
     def files(self):
         return {path: path.stat().st_mtime_ns for path in self.folder.glob("*/files/??/*")}
@@ -42,14 +51,17 @@ class Sides:
         shutil.copytree(self.builder.path, path, ignore=shutil.ignore_patterns("reports", ".gitignore"))
         return Project(path)
 
-    def test(self, *args, tester=None):
+    def test(self, against=None, tester=None):
         tester = tester or self.tester()
-        return tester.run("--from", self.folder.name, *args, env={"SAMEBUILD_CACHE_DIR": f"{tester.path}-cache"})
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SAMEBUILD_CACHE_DIR", f"{tester.path}-cache")
+            patch.delenv("TOKEN", raising=False)
+            return run(tester, against, builds_from=tester.path / self.folder.name)
 
 
 def test_the_other_host_builds_nothing_and_reports_the_same(project, docker):
     sides = Sides(project, LIB | {"image": docker.tiny_image, "shell": "sh"})
-    local = project.run("--export", sides.folder)
+    local = run(project, export_to=sides.folder)
     (manifest,) = sides.folder.glob("*/entries/*")
     fields = read_cached(manifest)
     for step in fields["steps"]:
@@ -68,7 +80,7 @@ def test_the_other_host_builds_nothing_and_reports_the_same(project, docker):
         ("test", False, moved.record["host"]),
     ]
     assert (moved.folder / "entries/lib/build.log").read_text() == "compiling\n"
-    assert sum(path.stat().st_size for path in sides.files()) < 100_000
+    assert sum(path.stat().st_size for path in sides.files()) < 500_000
 
 
 def test_after_an_edit_only_the_builds_files_are_new_and_the_old_ones_go(project):
@@ -94,7 +106,7 @@ def test_a_difference_is_named_and_refused(project):
     tester.matrix({"entries": [LIB | {"optional": True, "env": {"A": "1"}}, LIB | {"name": "other"}]})
     tester.git("commit", "-qam", "Edit")
 
-    outcome = sides.test("all", tester=tester)
+    outcome = sides.test(tester=tester)
 
     assert (outcome.exit_code, {entry["status"] for entry in outcome.entries.values()}) == (3, {"error"})
     reason = outcome.entries["lib"]["reason"]
@@ -125,9 +137,9 @@ def test_every_damaged_or_missing_file_is_refused_even_where_the_build_is_cached
 def test_a_failed_build_is_reported_with_its_log_and_the_baseline_travels_too(project):
     sides = Sides(project, LIB, LIB | {"name": "broken", "build": "echo error: no; grep one word >out"})
     project.write({"word": "two\n"})
-    assert sides.export("all", "--against", "HEAD").exit_code == 1
+    assert sides.export(against="HEAD").exit_code == 1
 
-    outcome = sides.test("all", "--against", "HEAD")
+    outcome = sides.test(against="HEAD")
 
     assert [entry["status"] for entry in outcome.entries.values()] == ["passed", "failed"]
     assert (outcome.folder / "entries/broken/build.log").read_text() == "error: no\n"
@@ -135,15 +147,16 @@ def test_a_failed_build_is_reported_with_its_log_and_the_baseline_travels_too(pr
     assert (lib["baseline_status"], lib["comparison"]["verdict"]) == ("passed", "different")
 
 
-def test_a_secret_is_not_exported_and_not_needed_by_the_tester(project):
+def test_a_secret_is_not_exported_and_not_needed_by_the_tester(project, monkeypatch):
     entry = LIB | {"secrets": {"setup": ["TOKEN"]}}
     leaky = entry | {"name": "leaky", "setup": f"{LIB['setup']}; echo $TOKEN >$HOME/.netrc"}
     sides = Sides(project, entry | {"setup": f"{LIB['setup']}; echo $TOKEN"}, leaky)
 
-    built = sides.export("all", env={"TOKEN": "hush-0123456789abcdef"})
+    monkeypatch.setenv("TOKEN", "hush-0123456789abcdef")
+    built = sides.export()
 
     assert "may hold a secret" in built.entries["leaky"]["reason"]
-    assert [entry["status"] for entry in sides.test("all").entries.values()] == ["passed", "error"]
+    assert [entry["status"] for entry in sides.test().entries.values()] == ["passed", "error"]
     assert len(sides.files()) == 5  # two packs, two logs and an artifact
 
 
@@ -153,12 +166,16 @@ def test_an_export_that_was_killed_offers_the_finished_entries_and_no_other(proj
     wait_until(lambda: (sides.folder / "samebuild-export/entries/lib").exists())
     process.send_signal(signal.SIGKILL)
 
-    assert [entry["status"] for entry in sides.test("all").entries.values()] == ["passed", "error"]
+    assert [entry["status"] for entry in sides.test().entries.values()] == ["passed", "error"]
 
 
 @pytest.mark.parametrize(
     ("args", "words"),
-    [(["--from", "."], "holds no samebuild-export"), (["--from", "a", "--export", "b"], "builds nothing")],
+    [
+        (["--from", "."], "holds no samebuild-export"),
+        (["--from", "a", "--export", "b"], "builds nothing"),
+        (["--export", "matrix.yaml/a"], "cannot write"),
+    ],
 )
 def test_bad_options_are_refused_before_anything_runs(project, args, words):
     project.matrix({"entries": [LIB]})

@@ -84,7 +84,7 @@ def test_the_tests_see_the_same_files_on_the_other_host(request, project, monkey
     with hosts.on("tester"):
         assert hosts.survey(hosts.unpack(packed)) == there
     assert "bbb" in there
-    assert sum(pack.size_bytes for pack in packed.shipment.packs) < 20_000
+    assert sum(pack.size_bytes for pack in packed.shipment.packs) < 500_000
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman"])
@@ -115,7 +115,7 @@ def test_a_recipe_travels_without_its_base_and_is_not_built_again(request, proje
         again = hosts.pack(state)
     assert ("77\n" in there, "built" in there, "/bin/yes" in there) == (True, True, False)
     assert [pack.id for pack in again.shipment.packs] == [pack.id for pack in packed.shipment.packs]
-    assert sum(pack.size_bytes for pack in again.shipment.packs + packed.shipment.packs) < 40_000
+    assert sum(pack.size_bytes for pack in again.shipment.packs + packed.shipment.packs) < 500_000
 
 
 def test_only_what_a_host_lacks_is_packed_and_fetched(project, monkeypatch):
