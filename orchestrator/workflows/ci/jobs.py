@@ -17,7 +17,8 @@ _GITHUB_OUTPUT_CHARACTERS = 500_000
 """A job's outputs may take 1 MB, counted as UTF-16."""
 _VARIABLE_BYTES = 120_000
 """Linux starts no program that has a variable of 128 KiB."""
-_NAME_CHARACTERS = 100
+_NAME_CHARACTERS = 80
+"""GitHub shortens long names of jobs, and `ci watch` knows a job by the end of its name."""
 
 Labels = tuple[str, ...]
 
