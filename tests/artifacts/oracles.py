@@ -56,7 +56,6 @@ def cubin_dumps(path, option):
     parts = (
         re.split(r"^arch = (sm_\w+)$", output(tool("cuobjdump"), option, path), flags=re.M) if has_cubins(path) else []
     )
-    # cuobjdump names the archs of a family, such as sm_100f, without their suffix.
     return zip(parts[1::2], parts[2::2], strict=True)
 
 
@@ -80,7 +79,7 @@ def their_resources(path):
 def our_resources(path):
     (binary,) = inspect_file(path).binaries
     return {
-        (arch.removesuffix("f"), each.mangled, each.registers, each.stack_bytes, each.shared_bytes)
+        (arch, each.mangled, each.registers, each.stack_bytes, each.shared_bytes)
         + ((each.max_threads, each.spills) if arch.startswith("gfx") else ())
         for arch, kernels in binary.kernels.items()
         for each in kernels

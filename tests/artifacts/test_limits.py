@@ -11,6 +11,7 @@ import zstandard
 from orchestrator.artifacts.demangle import demangle
 from orchestrator.artifacts.formats import reading
 from orchestrator.artifacts.inspection import inspect_file
+from orchestrator.artifacts.kernels import pieces
 from orchestrator.errors import UsageError
 from tests.artifacts.pairs import EARLY, LATE, compare, outcome, tarred, zipped
 
@@ -101,3 +102,11 @@ def test_a_section_that_links_to_none_is_damage(build):
     for data in (old, new):
         struct.pack_into("<I", data, len(data) - 2 * 64 + 40, 999)
     assert_refused(bytes(old), bytes(new), "damaged section table")
+
+
+def test_kernels_that_use_too_many_references_are_refused(monkeypatch):
+    monkeypatch.setattr(pieces, "MAX_LINKS", 1000)
+    chain = b"".join(b".func f%d()\n{\ncall f%d;\n}\n" % (number, number + 1) for number in range(100))
+    old, new = (b".version 9.0\n.target sm_80\n%b.entry k()\n{\n%b;\n}\n" % (chain, end) for end in (b"ret", b"trap"))
+    assert_refused(old, new, "limit of 1,000 references")
+    assert compare(old, new).has_unread_code

@@ -18,7 +18,7 @@ from orchestrator.artifacts.verdicts import Resources
 Kind = Literal["kernel", "function", "variable"]
 
 UNNAMED = b"(unnamed data)"
-MAX_LINKS = 5_000_000
+MAX_LINKS = 2_000_000
 # Only an absolute path may hold spaces, and then none that begin another word of a command.
 _SOURCE_FILE = re.compile(
     rb"(?:/(?:(?! [-/])[^\0-\x1f%:=;]){1,4096}|[^\0- %:=;]{1,4096})\.(?:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|hip|inl)\0"
@@ -107,6 +107,7 @@ class _Printer:
     def __init__(self) -> None:
         self.reached: set[ImagePiece] = set()
         self._identities: dict[ImagePiece, tuple[bytes, bytes]] = {}
+        self._outlines: dict[ImagePiece, tuple[bytes, list[ImagePiece]]] = {}
         self._links = 0
 
     def identity(self, piece: ImagePiece) -> tuple[bytes, bytes]:
@@ -117,6 +118,16 @@ class _Printer:
             self._identities[piece] = b"" if piece.is_label else plain_name(piece.name), content
         return self._identities[piece]
 
+    def _outline(self, piece: ImagePiece) -> tuple[bytes, list[ImagePiece]]:
+        """A digest of where it refers to which of its targets, and those once each. Many kernels may reach it."""
+        if not piece.uses:
+            return b"", []
+        if piece not in self._outlines:
+            targets: dict[ImagePiece, int] = {}
+            sites = [(site, targets.setdefault(target, len(targets))) for site, target in piece.uses]
+            self._outlines[piece] = digest(sites), list(targets)
+        return self._outlines[piece]
+
     def printed(self, root: ImagePiece, bank: bytes) -> Printed:
         # Pieces are numbered as they are met, data and code apart, so that a change to one leaves the other alone.
         numbers = {root: -1}
@@ -125,14 +136,16 @@ class _Printer:
         own_links: list[object] = []
         queue = [(root, own_links)]
         for piece, links in queue:
-            self._links += len(piece.uses)
-            for site, target in piece.uses:
+            sites, targets = self._outline(piece)
+            self._links += len(targets)
+            links.append(sites)
+            for target in targets:
                 if target not in numbers:
                     rows = data if target.kind == "variable" else code
                     numbers[target] = len(rows)
                     queue.append((target, []))
                     rows.append((self.identity(target), queue[-1][1]))
-                links.append((site, target.kind, numbers[target]))
+                links.append((target.kind, numbers[target]))
         if self._links > MAX_LINKS:
             raise FormatError(f"has kernels that use more than the limit of {MAX_LINKS:,} references between them")
         self.reached.update(numbers)
