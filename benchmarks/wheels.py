@@ -143,6 +143,7 @@ def main():
     parser.add_argument("--python", default=sys.executable, help="the Python that builds the wheels")
     parser.add_argument("--parts", type=int, default=min(CORES, 8), help="the number of CUDA files")
     parser.add_argument("--only", choices=PROJECTS)
+    parser.add_argument("--archs", type=int, choices=(2, 4), help="default: 2, and also 4 with eight cores or more")
     arguments = parser.parse_args()
     tools = ["ccache", *["sccache"] * bool(shutil.which("sccache"))]
     shared = {"README.md": "Sorts.\n", "include/scale.h": "#define SCALE 2\n"}
@@ -155,8 +156,9 @@ def main():
         if subprocess.run([arguments.python, "-c", finds], capture_output=True).returncode:
             row(title, "", f"not run: {arguments.python} lacks {module}", *[""] * 5)
             continue
-        measure(title, shared | files, arguments.python, archs=ARCHS[:2], cases=EDITS, tools=tools)
-        if CORES >= 8:
+        if arguments.archs != 4:
+            measure(title, shared | files, arguments.python, archs=ARCHS[:2], cases=EDITS, tools=tools)
+        if arguments.archs == 4 or (CORES >= 8 and not arguments.archs):
             cases = ["cold", "one kernel edited"]
             measure(title, shared | files, arguments.python, archs=ARCHS, cases=cases, tools=["ccache"])
     print("\nEach wheel has the md5 of a build with --no-cache.")

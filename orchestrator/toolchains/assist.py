@@ -18,7 +18,7 @@ from orchestrator.matrix.entry import Entry
 from orchestrator.results.toolchain import Toolchain
 from orchestrator.toolchains.fingerprint import NVCC
 from orchestrator.toolchains.fitness import in_range
-from orchestrator.toolchains.workspace import HOME, Workspace, script, script_names
+from orchestrator.toolchains.workspace import HOME, PYTORCH_NVCC, Workspace, script, script_names
 from orchestrator.values import parse_size
 
 SIZE_VARIABLE = "SAMEBUILD_CCACHE_SIZE"
@@ -98,7 +98,7 @@ def prepare(workspace: Workspace, toolchain: Toolchain, entry: Entry, *, ccache:
         prelude.append(_put_before(mirror, folder))
     prelude += [_default(name, f"{HOME}/launcher") for name in _LAUNCHERS]
     if has_nvcc and not any(compiler.family == "hipcc" for compiler in toolchain.compilers):
-        prelude.append(_default("PYTORCH_NVCC", f"{HOME}/pytorch-nvcc"))
+        prelude.append(_default("PYTORCH_NVCC", PYTORCH_NVCC))
     if pin_nvcc:
         prelude += [_prepend("NVCC_PREPEND_FLAGS", _NVCC_FLAG), _prepend("CUDAFE_FLAGS", _CUDAFE_FLAG)]
     if has_ccache and ccache:

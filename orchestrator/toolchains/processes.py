@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from orchestrator.toolchains.survey import COMPILER_VARIABLES
-from orchestrator.toolchains.workspace import HOME, SOURCE
+from orchestrator.toolchains.workspace import HOME, PYTORCH_NVCC, SOURCE
 
 # A short build may run one short compile. A long one runs many, and longer ones.
 _FIRST_SECONDS, _FIRST_INTERVAL_SECONDS, _INTERVAL_SECONDS = 3, 0.008, 0.04
@@ -80,7 +80,7 @@ class Watcher:
             self.sightings.wrapped.add((wrapper, program))
         for variable in _read(f"/proc/{pid}/environ").split("\0"):
             name, _, value = variable.partition("=")
-            if name in COMPILER_VARIABLES and value:
+            if name in COMPILER_VARIABLES and value and value != PYTORCH_NVCC:
                 self.sightings.named.add(value if " " in value else _absolute(pid, value))
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 SOURCE = "/src"
 HOME = "/matrix/toolchain"
 """Ours to write in. The scripts in `sh/` spell it out, since they must work in a cleared environment."""
+PYTORCH_NVCC = f"{HOME}/pytorch-nvcc"
 WAY_OUT = "build without the stubs, through `reproducible: false` and `ccache: false`"
 _SCRIPTS = Path(__file__).with_name("sh")
 

@@ -26,3 +26,4 @@ HIP_PROGRAMS = ("clang++-19", "clang-offload-bundler-19", "ld.lld-19")
 FUNCTION = "int answer() { return 42; }\n"
 # Process ids in a fresh container repeat, which would hide a name that holds one.
 SHIFT_PROCESS_IDS = "for _ in 1 2 3 4 5 6 7; do /bin/true; done\n"
+REAL_NVCC = """"$(nvcc --dryrun -c -x cu /dev/null 2>&1 | sed -n 's/^#\\$ _HERE_=//p')/nvcc\""""

@@ -45,3 +45,28 @@ def test_an_arch_that_the_compiler_lacks_fails_before_the_build(project):
     outcome = project.run()
     assert (outcome.exit_code, outcome.entry["status"]) == (1, "failed")
     assert "sm_80" in outcome.entry["reason"]
+
+
+def test_a_run_tells_of_a_stubs_path_in_a_wheel_and_of_a_missing_ccache(project):
+    need("gcc")
+    build = "gcc -c f.c; command -v gcc >config; python3 -m zipfile -c f.whl config"
+    # A ccache that is too old counts as none.
+    old = "mkdir -p /tmp/old; echo 'echo ccache version 3.1' >/tmp/old/ccache; chmod +x /tmp/old/*; PATH=/tmp/old:$PATH"
+    project.write({"f.c": FUNCTION})
+    project.matrix({"entries": [{"image": "host", "activate": old, "build": build, "artifacts": ["f.whl", "f.o"]}]})
+    outcome = project.run()
+    assert outcome.entry["toolchain"]["stub_paths_in"] == ["f.whl"]
+    assert "f.whl holds a path under /matrix/toolchain" in outcome.stdout
+    assert "0 hit, 0 missed, 1 not cacheable (the image has no ccache" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("build", "is_suspect"),
+    [('"$(dirname "$(command -v gcc)")/cat" f.c', True), ('set -x; "$(command -v gcc)" -c missing.c', False)],
+)
+def test_a_failure_that_may_be_ours_names_the_way_out(project, build, is_suspect):
+    need("gcc")
+    project.write({"f.c": FUNCTION})
+    project.matrix({"entries": [{"image": "host", "build": build}]})
+    entry = project.run().entry
+    assert (entry["status"], "`reproducible: false`" in entry["reason"]) == ("failed", is_suspect)

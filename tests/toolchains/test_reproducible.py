@@ -12,10 +12,10 @@ from tests.toolchains.sources import (
     HIP_KERNEL,
     HIP_PROGRAMS,
     KERNEL,
+    REAL_NVCC,
     SHIFT_PROCESS_IDS,
 )
 
-REAL_NVCC = """"$(nvcc --dryrun -c -x cu /dev/null 2>&1 | sed -n 's/^#\\$ _HERE_=//p')/nvcc\""""
 CUDA = {"k.cu": ANONYMOUS_KERNEL, "other/k.cu": ANONYMOUS_KERNEL, "plain.cu": KERNEL}
 
 

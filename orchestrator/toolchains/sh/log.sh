@@ -17,7 +17,7 @@ sb_log() {
     esac
     for sb_named in "$CC" "$CXX" "$CUDACXX" "$CUDAHOSTCXX" "$HIPCXX" "$NVCC" "$PYTORCH_NVCC"; do
         case $sb_named in
-        '') continue ;;
+        '' | /matrix/toolchain/pytorch-nvcc) continue ;;
         /*) ;;
         */*) [ ! -f "$sb_named" ] || sb_named=$PWD/$sb_named ;;
         esac
