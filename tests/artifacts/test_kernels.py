@@ -238,3 +238,8 @@ def test_only_a_string_that_is_wholly_a_source_files_path_may_change(build):
 def test_a_statement_of_ptx_that_is_not_understood_still_counts(build):
     ptx = image(build(f"{CUDA_PARTS} parts.cu"), "compute_80")
     assert not has_same_kernels(compare(ptx, ptx.replace(b"\n.const", b'\n.pragma "nounroll";\n.const', 1)))
+
+
+def test_ptx_saved_on_windows_has_the_same_kernels(build):
+    ptx = build("nvcc -ptx -o out parts.cu").read_bytes()
+    assert has_same_kernels(compare(ptx, b"\xef\xbb\xbf" + ptx.replace(b"\n", b"\r\n")))

@@ -1,5 +1,6 @@
 """PTX, which is text: its functions and variables, without comments, line numbers and the compiler's numbering."""
 
+import codecs
 import math
 import re
 
@@ -9,7 +10,7 @@ from orchestrator.artifacts.kernels.pieces import ImagePiece, Program
 from orchestrator.artifacts.verdicts import Resources
 
 HARMLESS_OPTIONS = (b"-v", b"--verbose", b"--generate-line-info", b"-lineinfo")
-VERSION = re.compile(rb"\.version[ \t]+([0-9]{1,3}\.[0-9]{1,3})")
+_VERSION = re.compile(rb"\.version[ \t]+([0-9]{1,3}\.[0-9]{1,3})")
 
 # Every pattern that runs over the whole text begins with plain characters, which makes it many times as fast.
 _NOTES = (
@@ -37,7 +38,8 @@ _SPACE = b" \t\r\n\0"
 
 def read_ptx(ptx: bytes, options: bytes) -> Program:
     """`options` are those with which the driver will compile it."""
-    version = VERSION.search(ptx)
+    ptx = ptx.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"")
+    version = _VERSION.search(ptx)
     marks = {mark for mark in {mark for mark, _ in _NOTES} if mark in ptx}
     for pattern in (pattern for mark, pattern in _NOTES if mark in marks):
         ptx = pattern.sub(b"", ptx)
