@@ -56,8 +56,8 @@ def test_a_run_tells_of_a_stubs_path_in_a_wheel_and_of_a_missing_ccache(project)
     project.matrix({"entries": [{"image": "host", "activate": old, "build": build, "artifacts": ["f.whl", "f.o"]}]})
     outcome = project.run()
     assert outcome.entry["toolchain"]["stub_paths_in"] == ["f.whl"]
-    assert "f.whl holds a path under /matrix/toolchain" in outcome.stdout
-    assert "0 hit, 0 missed, 1 not cacheable (the image has no ccache" in outcome.stdout
+    assert "f.whl holds a path under /matrix/toolchain" in outcome.stderr
+    assert "0 hit, 0 missed, 1 not cacheable (the image has no ccache" in outcome.stderr
 
 
 @pytest.mark.parametrize(
