@@ -1,6 +1,7 @@
 """Test cases, and the `cases.json` that keeps an entry's."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -111,11 +112,12 @@ def load_columns(entry_folder: Path) -> CaseColumns:
         if len(set(map(len, columns))) != 1 or columns.outcomes.strip("".join(_BY_LETTER)):
             raise ValueError("its columns do not fit together")
         texts = (columns.suites, columns.names, columns.messages, columns.outputs)
-        if any(set(map(type, column)) - {str} for column in texts) or set(map(type, columns.seconds)) - {int, float}:
-            raise ValueError("a value has the wrong type")
+        for column in texts:
+            "".join(column)  # the quickest way to learn that each is text
+        math.fsum(columns.seconds)
     except FileNotFoundError:
         return NO_CASES
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise UsageError(f"{path} is damaged ({error}); delete it to open the run without these tests") from None
     return columns
 

@@ -6,8 +6,10 @@ lxml streams the file in the encoding that it declares, and junitparser interpre
 import math
 import re
 import stat
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from lxml import etree
@@ -25,6 +27,8 @@ _SUITES = frozenset({"testsuite", "testsuites"})
 _PYTEST = frozenset({"pytest", "pytest tests"})
 _MISHAPS = frozenset({"error", "failure", "flakyerror", "flakyfailure", "rerunerror", "rerunfailure"})
 """What runners count in a header's `errors` and `failures`."""
+_ONE_READER = threading.Lock()
+"""Reading holds the GIL but gives it up for every chunk, so threads that read at once only slow each other."""
 _ERRORS = etree.ErrorTypes
 _CUT_OFF = {
     _ERRORS.ERR_TAG_NOT_FINISHED,
@@ -54,7 +58,7 @@ def read_report(path: Path, *, suite: str) -> JUnitReport | None:
     reader = _Reader(suite)
     try:
         _check_file(path)
-        with path.open("rb") as file:
+        with _ONE_READER, path.open("rb") as file:
             elements = etree.iterparse(
                 file, huge_tree=True, resolve_entities=False, remove_comments=True, remove_pis=True
             )
@@ -238,6 +242,7 @@ def _clip(text: str) -> str:
     return f"{text[:half]}\n[... the rest is in the JUnit file ...]\n{text[-half:]}"
 
 
+@lru_cache(4096)
 def _seconds(text: str) -> float:
     """Java runners follow the locale: `2,503.1`, `2.503,1` or `0,5`. The last mark is the decimal one."""
     if "," in text:
