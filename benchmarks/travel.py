@@ -99,7 +99,8 @@ def main(image="host"):
     plain, ours = median(timings[[*ways][-1]]), median(timings["samebuild run --from"])
     header(f"1,200 MB in an export of {size}, on {image}", "Seconds", "Ratio", "Peak memory")
     for way, timing in ((way, median(each)) for way, each in timings.items()):
-        row(way, f"{timing.seconds:.1f}", f"{timing.seconds / plain.seconds:.2f}x", f"{timing.peak_mb:.0f} MB")
+        memory = "" if way in ways else f"{timing.peak_mb:.0f} MB"
+        row(way, f"{timing.seconds:.1f}", f"{timing.seconds / plain.seconds:.2f}x", memory)
     row("its import alone", f"{median(imports):.1f}", f"{median(imports) / plain.seconds:.2f}x", "")
     row(f"--from after an edit, which sent {sent}", f"{again.seconds:.1f}", "", f"{again.peak_mb:.0f} MB")
     return median(imports) > TARGET_RATIO * plain.seconds or ours.peak_mb > TARGET_MB or sends_setup

@@ -19,7 +19,7 @@ from orchestrator.results.masking import SecretFinder
 from orchestrator.store import items
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.items import Item, Label
-from orchestrator.travel.packs import ORIGIN_FILE, ROOT, Pack, Shipment, recipe_id, start_idle
+from orchestrator.travel.packs import ORIGIN_FILE, PACK_PREFIX, ROOT, Pack, Shipment, recipe_id, start_idle
 
 _PACK_FILE = "pack"
 _LEVEL, _THREADS = 3, 2  # each thread holds about 20 MB
@@ -59,7 +59,7 @@ def pack_state(state: State, step: Step, host: Host) -> Packed:
 
     below, packs, files, held, holds_secret = image.base_id or image.id, [], {}, [], state.holds_secret
     for layer in layers:
-        name = f"pack-{key_of([layer.id, layer.image])[:32]}"
+        name = f"{PACK_PREFIX}{key_of([layer.id, layer.image])[:32]}"
         with host.lock(name):
             held.append(item := items.put(name))
             pack, found_secret = _known(item) or _write(item, layer, below, step, host)

@@ -21,6 +21,7 @@ from orchestrator.store.items import Item
 
 CHUNK_BYTES = 1 << 20
 ROOT = "0"
+MOVED_PREFIX, PACK_PREFIX = "moved-", "pack-"
 ORIGIN_FILE = "origin"
 """In the item of a state that came from another host: its id and its image."""
 
@@ -53,7 +54,7 @@ def recipe_id(image: Image) -> str:
 
 def _prefix(state_id: str) -> str:
     """Unlike that of a state made here, so that no key of this host ever finds it."""
-    return f"moved-{key_of(state_id)[:24]}-"
+    return f"{MOVED_PREFIX}{key_of(state_id)[:24]}-"
 
 
 def new_moved_item(state_id: str) -> Item:

@@ -16,6 +16,7 @@ from orchestrator.folders import cache_folder, held_alone
 from orchestrator.owners import is_gone
 from orchestrator.scratch import delete_tree, scratch_root
 from orchestrator.store import eviction, items
+from orchestrator.travel.packs import MOVED_PREFIX, PACK_PREFIX
 from orchestrator.workflows.cleaning_rules import Cleaning, Kind, Limits
 from orchestrator.workflows.cleaning_runs import clean_reports
 
@@ -107,7 +108,7 @@ def _store(engines: list[Engine], cleaning: Cleaning) -> None:
             size_bytes = items.disk_bytes(items.store_folder() / item.name)
             cleaning.remove(Kind.LEFTOVER, item.name, size_bytes, why, partial(evictor.evict, item))
         elif daemon or not label.image:
-            kind = Kind.STATE if item.name.startswith(states.PREFIX) else Kind.SOURCES
+            kind = Kind.STATE if item.name.startswith((states.PREFIX, MOVED_PREFIX, PACK_PREFIX)) else Kind.SOURCES
             cleaning.remove(kind, item.name, label.size_bytes, why, partial(evictor.evict, item))
 
 
