@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,9 @@ class RemoteEntry:
         self._unreached: dict[Peer, str] = {}
         """The hosts to which this build could not be moved."""
         self._only: Peer | None = None
+        self._again: str | None = None
+        """Why the entry is to start over, as a note."""
         self._notes: list[str] = []
-        self._starts_over = False
         self._choice = self._choose()
 
     def run(self, rank: int) -> EntryResult | None:
@@ -106,16 +108,15 @@ class RemoteEntry:
             return None
         host = next((result.record.host for result in reversed(results) if result.record.host), "")
         result = conclude_entry(self.resolved, results, self._run.folder, host, self._started_at or time.time())
-        if result.status is not Status.ERROR:
-            result.notes += [f"tried again: lost the host {peer.name}" for peer in self._lost]
-        result.notes += self._notes
+        retries = [f"tried again: {_losses([peer])}" for peer in self._lost if result.status is not Status.ERROR]
+        result.notes += dict.fromkeys([*self._notes, *retries])
         return result
 
     def _attempt(self) -> list[StepResult]:
         """The building steps and the first tests are submitted together, so that each follows its parent at once."""
         try:
             with self.lock:
-                self._tasks, self._starts_over = [], False
+                self._tasks, self._again = [], None
                 self._check()
                 for step in itertools.chain(self.plan.building, *self.plan.testing[:1]):
                     self._submit(step)
@@ -147,25 +148,19 @@ class RemoteEntry:
 
     def _should_start_over(self, results: list[StepResult]) -> bool:
         """If no script has run, the fault may be that host's alone, and none runs twice on another."""
-        builder, setback, note = self._tasks[0].peer if self._tasks else None, results[-1].setback, []
+        builder, setback = self._tasks[0].peer if self._tasks else None, results[-1].setback
         ran = {phase.name for result in results for phase in result.phases} - {"image", "toolchain"}
-        if self._starts_over:
-            why = by_reason(self._unreached)
-            note = [f"built again where it is tested, as the build could not be moved ({why})"] * bool(
-                self._only and why
-            )
-        elif builder and setback and not ran and len(results) <= len(self.plan.building):
-            self._unfit[builder], note = setback.reason, [f"tried first on {builder.name}: {setback.reason}"]
-        else:
-            self._run.homes |= {self._home_key: builder.name} if builder else {}
-            return False
+        if builder and setback and not (ran or self._again) and len(results) <= len(self.plan.building):
+            self._unfit[builder], self._again = setback.reason, f"tried first on {builder.name}: {setback.reason}"
+        elif builder:
+            self._run.homes[self._home_key] = builder.name
         self._unreached = {}
-        try:
-            self._check()
-        except SamebuildError:
-            return False
-        self._notes += note
-        return True
+        with suppress(SamebuildError):
+            if self._again:
+                self._check()
+                self._notes.append(self._again)
+                return True
+        return False
 
     def _choose(self) -> Choice:
         left_out = {*self._lost, *self._unfit, *self._unreached}
@@ -183,17 +178,9 @@ class RemoteEntry:
         """An entry that has begun comes before all that have not."""
         link, building = self._run.link, self._tasks[: len(self.plan.building)]
         key, parent = f"step-{link.run}-{next(_numbers)}", building[-1] if building else None
-        priority = self._priority + 2**30 * bool(parent)
+        call = partial(link.client.submit, run_step, link.run, key, parent and parent.future)
         try:
-            future = link.client.submit(
-                run_step,
-                link.run,
-                key,
-                parent and parent.future,
-                key=key,
-                resources=resources_of(step),
-                priority=priority,
-            )
+            future = call(key=key, resources=resources_of(step), priority=self._priority + 2**30 * bool(parent))
         except distributed.client.ClosedClientError:
             raise ClusterError(link.why_lost) from None
         self._tasks.append(task := StepTask(key, step, parent, future))
@@ -206,9 +193,8 @@ class RemoteEntry:
 
     def _execute(self, step: Step, _: State | None) -> StepResult:
         with self.lock:
-            if not (
-                task := next((each for each in self._tasks if each.step is step and each.ready_at == math.inf), None)
-            ):
+            ahead = (task for task in self._tasks if task.step is step and task.ready_at == math.inf)
+            if not (task := next(ahead, None)):
                 try:
                     self._wish([task := self._submit(step)])
                 except ClusterError as error:
@@ -224,8 +210,10 @@ class RemoteEntry:
         """Where its parent's state is, and how long it is to wait for devices; or None if it is not to run."""
         task.reached.wait()
         with self.lock:
-            if task.peer and not task.result.done():  # Dask has noticed first
-                self._lose(task, task.peer != peer)
+            if not task.result.done():
+                if task.peer and task.peer != peer:  # Dask has noticed first
+                    self._lose(task.peer)
+                task.peer = None
             if error := self._stop():
                 self.end(task, error)
             if task.result.done():
@@ -246,7 +234,7 @@ class RemoteEntry:
             task.busy[peer] = reason.partition(": ")[2] or reason
             self._watch_clock(task)
         else:
-            self._unreached[peer] = reason
+            self._unreached[peer] = f"the build cannot be moved there: {reason}"
             self._choice = self._choose()
             self._wish(self._tasks)
 
@@ -274,7 +262,8 @@ class RemoteEntry:
                 return
             for task in pending:
                 if task.peer and task.peer not in self._run.hosts:
-                    self._lose(task, True)
+                    self._lose(task.peer)
+                    task.peer = None
             if (choice := self._choose()) != self._choice:
                 self._choice = choice
                 self._wish(pending)
@@ -285,15 +274,19 @@ class RemoteEntry:
                     self._review_waiting(task)
 
     def _review_waiting(self, task: StepTask) -> None:
-        if task.parent and task.parent.peer and not self._holders(task):
-            self._lost += [] if task.parent.peer in self._lost else [task.parent.peer]
-            self._starts_over = True
-        elif self._unreached and not (self._only or self._choice.able(task.step)):
-            self._only, self._starts_over = next(iter(self._unreached)), True
-        if error := self._stop():
+        """A build that was made anew may differ, so no result of the old one is kept beside it."""
+        error = self._stop()
+        if task.parent and (builder := task.parent.peer) and not self._holders(task):
+            self._lose(builder)
+            self._again = f"tried again: {_losses([builder])}"
+            error = self._stop() or ClusterError(_no_other(_losses([builder])))
+        elif not self._choice.able(task.step):
+            error = error or self._refusal(task.step)
+            if self._unreached and not self._only:
+                self._only = next(iter(self._unreached))
+                self._again = f"built again where it is tested ({by_reason(self._unreached)})"
+        if error:
             self.end(task, error)
-        elif self._starts_over or not self._choice.able(task.step):
-            self.end(task, self._refusal(task.step))
         elif task.step.description.devices:
             self._watch_clock(task)
 
@@ -308,17 +301,14 @@ class RemoteEntry:
 
     def _holders(self, task: StepTask) -> list[Peer]:
         """The hosts that have its parent's state, or are fetching it."""
-        users = (
-            each for each in self._tasks if task.parent and task.parent in (each, each.parent) and each is not task
-        )
-        peers = dict.fromkeys(each.peer for each in users)
+        siblings = (each for each in self._tasks if each.parent is task.parent and each is not task)
+        peers = dict.fromkeys(each.peer for each in (task.parent, *siblings) if each)
         return [peer for peer in peers if peer and peer in self._run.hosts and peer not in self._lost]
 
-    def _lose(self, task: StepTask, counts: bool) -> None:
-        if counts and task.peer and task.peer not in self._lost:
-            self._lost.append(task.peer)
-            self._run.observer.doing(self._name, f"lost the host {task.peer.name}")
-        task.peer = None
+    def _lose(self, peer: Peer) -> None:
+        if peer not in self._lost:
+            self._lost.append(peer)
+            self.hear(_losses([peer]))
 
     def _stop(self) -> SamebuildError | None:
         """Why no further step of the entry is to begin."""
@@ -331,13 +321,11 @@ class RemoteEntry:
         return ClusterError(_losses(self._lost)) if len(self._lost) >= _LOST_HOSTS else None
 
     def _refusal(self, step: Step) -> SamebuildError:
-        if self._unreached:
-            return ClusterError(f"the build could not be moved ({by_reason(self._unreached)})")
-        if self._unfit:
-            return ClusterError(f"{by_reason(self._unfit)}; no other host can serve it")
-        if lost := Choice(plan=self.plan, hosts=dict(self._run.gone)).able(step) or self._lost:
-            return ClusterError(f"{_losses(lost[:_UNFIT_HOSTS])}; no other host can serve it")
-        return self._choice.refusal(step)
+        """For a step that none of the hosts that are left can run."""
+        everyone = Choice(plan=self.plan, hosts=self._run.gone | self._run.hosts)
+        if not (able := everyone.able(step)):
+            return everyone.refusal(step)
+        return ClusterError(_no_other(by_reason(self._unfit | self._unreached) or _losses(able[:_UNFIT_HOSTS])))
 
     def end(self, task: StepTask, error: Exception) -> None:
         """Without a result from its host. The end of what was streamed stands in for the logs that stayed there."""
@@ -359,6 +347,10 @@ def _deadline(task: StepTask) -> float:
 
 def _losses(peers: Iterable[Peer]) -> str:
     return "; then ".join(f"lost the host {peer.name}" for peer in peers)
+
+
+def _no_other(reason: str) -> str:
+    return f"{reason}; no other host can serve it"
 
 
 def _set_back(step: Step, error: Exception) -> StepResult:

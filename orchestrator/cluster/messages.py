@@ -102,6 +102,8 @@ class Finish(Message[None]):
     result: StepResult
     files: dict[str, str]
     """The sha256 of each, by its path in the entry's folder."""
+    enclosed: dict[str, bytes]
+    """The contents of those that are small, which spares most steps a question."""
     news: News
 
 
@@ -137,7 +139,8 @@ def respond(answer: Callable[[Any], object], question: bytes) -> bytes:
     try:
         return encode(answer(pickle.loads(question)))
     except Exception as error:
-        return encode(ClusterError(Setback.of(error, skippable=False).reason))
+        kind = LostError if isinstance(error, LostError) else ClusterError
+        return encode(kind(Setback.of(error, skippable=False).reason))
 
 
 def await_answer(reply: Future[bytes | None], *, until: Event, lost: str) -> Any:

@@ -197,6 +197,8 @@ class _Conductor:
         """A step's files are put in the entry's folder only once they have all arrived."""
 
         def read(wanted: Sequence[str], offset: int) -> list[Chunk]:
+            if wanted[0] in finish.enclosed:
+                return [Chunk(finish.enclosed[wanted[0]], last=True)]
             return self._link.ask(peer, messages.Read(task.key, wanted, offset))
 
         # Logs and reports do not belong in the store of artifacts, so they pass through one of their own.

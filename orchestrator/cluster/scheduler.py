@@ -38,6 +38,17 @@ class _Line:
         """As after Ctrl-Z."""
         return time.monotonic() > self.heard_at + _SILENT_SECONDS
 
+    def fit_workers(self, task: TaskState, workers: dict[str, WorkerState]) -> list[WorkerState]:
+        wish = self.wishes.get(task.key, {"workers": {}, "stays": False})
+        fit = [workers[each] for each in wish["workers"] if each in workers]
+        return [worker for worker in fit if wish["stays"] and _holds_parent(worker, task)] or fit
+
+    def cost(self, task: TaskState, worker: WorkerState, taken: Counter[str]) -> tuple[object, ...]:
+        """A task that is given back, because others hold the cards, goes round its workers in turn."""
+        tried_at = self.tried_at.get((task.key, worker.server_id), 0)
+        load = max(taken[name] / (worker.resources[name] or 1) for name in task.resource_restrictions or ())
+        return tried_at, not _holds_parent(worker, task), self.wishes[task.key]["workers"][worker.server_id], load
+
 
 class _Scheduler(WithoutPages, Scheduler):
     """Tasks wait here, in order of priority, until some worker has their resources free.
@@ -128,33 +139,24 @@ class _Scheduler(WithoutPages, Scheduler):
             for task in worker.processing:
                 taken[worker].update(task.resource_restrictions if _run_of(task) in lines else None)
         for task in sorted(self.unrunnable, key=lambda task: task.priority or ()):
-            if (line := lines.get(_run_of(task))) and (fit := _in_order(task, line, workers, taken)):
-                free = next((worker for worker in fit if _has_room(worker, task, taken[worker])), None)
-                # Without room it keeps its place on one worker, or smaller tasks would overtake it for ever.
-                taken[free or fit[0]].update(task.resource_restrictions)
-                if free:
-                    self._chosen[task], line.tried_at[task.key, free.server_id] = free, time.monotonic()
-                    self.transitions({task.key: "processing"}, f"samebuild-place-{next(self._numbers)}")
+            if not ((line := lines.get(_run_of(task))) and (fit := line.fit_workers(task, workers))):
+                continue
+            free = [worker for worker in fit if _has_room(worker, task, taken[worker])]
+            # Without room it keeps its place on one worker, or smaller tasks would overtake it for ever.
+            best = min(free, key=lambda worker: line.cost(task, worker, taken[worker]), default=fit[0])
+            taken[best].update(task.resource_restrictions)
+            if free:
+                self._chosen[task], line.tried_at[task.key, best.server_id] = best, time.monotonic()
+                self.transitions({task.key: "processing"}, f"samebuild-place-{next(self._numbers)}")
 
 
 def _run_of(task: TaskState) -> str:
-    return str(task.key).split("-")[1]
+    """Its key is `step-RUN-NUMBER`."""
+    return str(task.key).removeprefix("step-").partition("-")[0]
 
 
-def _in_order(
-    task: TaskState, line: _Line, workers: dict[str, WorkerState], taken: dict[WorkerState, Counter[str]]
-) -> list[WorkerState]:
-    """One that was given back, because others hold the cards, goes round its workers in turn."""
-    wish = line.wishes.get(task.key, {"workers": {}, "stays": False})
-    fit = [workers[each] for each in wish["workers"] if each in workers]
-    holders = [worker for worker in fit for parent in task.dependencies if worker in (parent.who_has or ())]
-
-    def cost(worker: WorkerState) -> tuple[object, ...]:
-        load = max(taken[worker][name] / (worker.resources.get(name) or 1) for name in task.resource_restrictions or ())
-        tried_at = line.tried_at.get((task.key, worker.server_id), 0)
-        return tried_at, worker not in holders, wish["workers"][worker.server_id], load
-
-    return sorted((wish["stays"] and holders) or fit, key=cost)
+def _holds_parent(worker: WorkerState, task: TaskState) -> bool:
+    return any(worker in (parent.who_has or ()) for parent in task.dependencies)
 
 
 def _has_room(worker: WorkerState, task: TaskState, taken: Counter[str]) -> bool:

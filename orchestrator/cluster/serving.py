@@ -39,13 +39,14 @@ from orchestrator.travel.packs import Pack
 from orchestrator.travel.unpacking import unpack_state
 
 MAX_OUTPUT_BYTES = 1 << 20
+_ENCLOSED_FILES, _ENCLOSED_BYTES = 8, 8 << 10
 _PAUSE_SECONDS = 0.1
 
 Send = Callable[[Message[Any], str | None], Future[bytes | None]]
 """To the worker with that address, or else to the client."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Remains:
     """A task's value. Dask copies only the key; a worker that needs the state fetches it from one that has it."""
 
@@ -122,7 +123,7 @@ class Serving:
     def _working(self) -> Iterator[None]:
         with self._changed:
             if self._closed.is_set():
-                raise ClusterError("its worker is stopping")
+                raise messages.LostError(f"{self._host.name} is stopping")
             self._at_work += 1
         try:
             yield
@@ -178,7 +179,7 @@ class Serving:
         raise Reschedule
 
     def _attempt(self, remains: Remains, parent: Remains | None, assignment: Assignment, folder: Path) -> Message[None]:
-        start, files = time.monotonic(), {}
+        start, files, enclosed = time.monotonic(), {}, dict[str, bytes]()
         try:
             step = self._at_home(self._cargo.step(assignment.step, is_first=not parent), assignment.wait_seconds)
             state = (parent.state or self._fetch(parent, step, assignment.holders)) if parent else None
@@ -188,6 +189,8 @@ class Serving:
             for path in filter(Path.is_file, (top := folder / entry_folder(step.entry)).rglob("*")):
                 files[str(path.relative_to(top))] = sha256 = sha256_of(path) or ""
                 remains.files[sha256] = path
+                if len(enclosed) < _ENCLOSED_FILES and path.stat().st_size < _ENCLOSED_BYTES:
+                    enclosed[sha256] = path.read_bytes()
         except NoDeviceError as error:
             self._host.cancel.wait(start + assignment.wait_seconds - time.monotonic())
             return messages.GiveBack(remains.key, self._worker, str(error), busy=True)
@@ -197,7 +200,8 @@ class Serving:
             cause = CancelledError("interrupted") if self._host.cancel.is_set() else error
             record = StepRecord(name="", host=self._host.name, started_at=time.time())
             result = StepResult(record=record, setback=Setback.of(cause, skippable=False))
-        return messages.Finish(remains.key, self._worker, replace(result, state=None), files, self._backlog.take())
+        result = replace(result, state=None)
+        return messages.Finish(remains.key, self._worker, result, files, enclosed, self._backlog.take())
 
     def _at_home(self, step: Step, wait_seconds: float) -> Step:
         """With this worker's paths. No such matrix file exists, but its name tells one project from another."""

@@ -232,7 +232,7 @@ def test_a_build_that_cannot_be_moved_is_made_again_where_it_is_tested(run, lab_
     entry = ON_A_CARD | {"image": lab_docker.tiny_image, "vendor": "zeta", "build": build, "test": "test -s out"}
     (entry,) = run({"unmovable": entry}).run.entries
     assert (entry.status, hosts(entry)) == ("passed", ["beta", "beta"]), entry.reason
-    assert re.fullmatch("built again where it is tested.*beta: the image lacks GNU find.*", *entry.notes)
+    assert re.fullmatch("built again where it is tested .beta: .* the image lacks GNU find.*", *entry.notes)
 
 
 def test_a_host_that_turns_out_to_lack_a_compiler_is_followed_by_others(run):
