@@ -275,12 +275,14 @@ class RemoteEntry:
 
     def _review_waiting(self, task: StepTask) -> None:
         """A build that was made anew may differ, so no result of the old one is kept beside it."""
-        error = self._stop()
-        if task.parent and (builder := task.parent.peer) and not self._holders(task):
+        error, builder, holders = self._stop(), task.parent.peer if task.parent else None, self._holders(task)
+        is_stuck = not self._choice.able(task.step)
+        # A host that seems to hold the state may only be trying to fetch it too.
+        if builder and builder not in holders and (not holders or (is_stuck and self._unreached)):
             self._lose(builder)
             self._again = f"tried again: {_losses([builder])}"
             error = self._stop() or ClusterError(_no_other(_losses([builder])))
-        elif not self._choice.able(task.step):
+        elif is_stuck:
             error = error or self._refusal(task.step)
             if self._unreached and not self._only:
                 self._only = next(iter(self._unreached))
@@ -325,7 +327,8 @@ class RemoteEntry:
         everyone = Choice(plan=self.plan, hosts=self._run.gone | self._run.hosts)
         if not (able := everyone.able(step)):
             return everyone.refusal(step)
-        return ClusterError(_no_other(by_reason(self._unfit | self._unreached) or _losses(able[:_UNFIT_HOSTS])))
+        lost = list({peer.name: peer for peer in able}.values())[:_UNFIT_HOSTS]
+        return ClusterError(_no_other(by_reason(self._unfit | self._unreached) or _losses(lost)))
 
     def end(self, task: StepTask, error: Exception) -> None:
         """Without a result from its host. The end of what was streamed stands in for the logs that stayed there."""
