@@ -1,8 +1,6 @@
 """A step on its way to a worker. Its sources and its recipe are cargo, of which a worker fetches what it lacks."""
 
-import io
 import os
-import pickle
 import shutil
 import stat
 import threading
@@ -10,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from orchestrator.artifacts.digest import digest_file
-from orchestrator.cluster.messages import ListCargo, Message, Pickler, Read
+from orchestrator.cluster.messages import ListCargo, Message, Read, decode, encode
 from orchestrator.cluster.transfer import below, receive
 from orchestrator.engines.seam import Recipe
 from orchestrator.execute.states import State
@@ -42,10 +40,7 @@ class Outbound:
         self._context_files: dict[str, Path] = {}
 
     def encode(self, step: Step) -> bytes:
-        pickler = Pickler(file := io.BytesIO(), protocol=5)
-        pickler.persistent_id = self._refer  # type: ignore[method-assign]
-        pickler.dump(step)
-        return file.getvalue()
+        return encode(step, self._refer)
 
     def _refer(self, value: object) -> tuple[str, dict[str, Any] | None] | None:
         if isinstance(value, Snapshot):
@@ -108,10 +103,7 @@ class Inbound:
                     self._recipes[key] = self._lay_out(key, self._scratch / f"recipe-{len(self._recipes)}")
                 return Recipe(**recipe | self._recipes.get(key, {}))
 
-        unpickler = pickle.Unpickler(io.BytesIO(encoded))
-        unpickler.persistent_load = resolve  # type: ignore[method-assign]
-        step: Step = unpickler.load()
-        return step
+        return cast(Step, decode(encoded, resolve))
 
     def _source(self, key: str) -> Snapshot:
         sent, blobs = Snapshot(**self._ask(ListCargo(key))), self.contents.blobs

@@ -298,7 +298,7 @@ class RemoteEntry:
         if time.monotonic() > _deadline(task):
             holders = by_reason(task.busy) or "other steps in the cluster hold them"
             self.end(task, NoDeviceError(f"did not get {wanted} within {task.step.gpu.wait:g} s: {holders}"))
-        else:
+        elif time.monotonic() > task.ready_at + _TURN_SECONDS:
             self.hear(f"waiting for {wanted} on any host")
 
     def _holders(self, task: StepTask) -> list[Peer]:

@@ -123,15 +123,36 @@ def _path(text: str) -> Path:
     return Path(text)
 
 
-class Pickler(pickle.Pickler):
+class _Pickler(pickle.Pickler):
+    refer: Callable[[object], object]
+
+    def persistent_id(self, value: object) -> object:
+        return self.refer(value)
+
     def reducer_override(self, value: object) -> Any:
         """pathlib's classes have moved between Python's versions, which may differ from host to host."""
         return (_path, (str(value),)) if isinstance(value, Path) else NotImplemented
 
 
-def encode(value: object) -> bytes:
-    Pickler(file := io.BytesIO(), protocol=5).dump(value)
+class _Unpickler(pickle.Unpickler):
+    resolve: Callable[[Any], object]
+
+    def persistent_load(self, reference: Any) -> object:
+        return self.resolve(reference)
+
+
+def encode(value: object, refer: Callable[[object], object] = lambda _: None) -> bytes:
+    """What `refer` gives a reference for is left out, for `decode` to put back."""
+    pickler = _Pickler(file := io.BytesIO(), protocol=5)
+    pickler.refer = refer
+    pickler.dump(value)
     return file.getvalue()
+
+
+def decode(content: bytes, resolve: Callable[[Any], object]) -> Any:
+    unpickler = _Unpickler(io.BytesIO(content))
+    unpickler.resolve = resolve
+    return unpickler.load()
 
 
 def respond(answer: Callable[[Any], object], question: bytes) -> bytes:

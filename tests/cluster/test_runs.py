@@ -133,11 +133,14 @@ def test_output_comes_while_the_step_runs_and_secrets_stay_out_of_dask_and_every
                 kept.append(all_that_dask_keeps(lab))
                 holder.let_go()
 
-    entry = holder.keys("test") | {"secrets": ["TOKEN"], "build": ['echo "$TOKEN"', "echo ${#TOKEN}"]}
-    stored = run({"live": entry | {"test": ["seq 20", holder.script, "true"]}}, observer=Opener())
+    entry = holder.keys("test") | {"secrets": ["TOKEN"], "build": ['echo "$TOKEN"', "echo ${#TOKEN} $TOKEN | tee kept"]}
+    before = {name: worker.stored("*") for name, worker in lab.workers.items()}
+    stored = run({"live": entry | {"test": ["seq 20", holder.script, 'grep -q "$TOKEN" kept']}}, observer=Opener())
     (entry,) = stored.run.entries
     assert (entry.status, hosts(entry)) == ("passed", ["builder", "beta"]), entry.reason
-    assert stored.path(f"{entry.folder}/build.log").read_text().splitlines()[1] == str(len(secret))
+    assert stored.path(f"{entry.folder}/build.log").read_text().splitlines()[1].split()[0] == str(len(secret))
+    left = [item for name, worker in lab.workers.items() for item in worker.stored("*") - before[name]]
+    assert all(item.startswith("source-") for item in left)
     assert "run_step" in kept[0]
     assert not any(text in kept[0] for text in (secret, holder.mark))
     for path in filter(Path.is_file, [*lab.root.rglob("*"), *stored.folder.rglob("*")]):
