@@ -336,6 +336,8 @@ class EmbeddedContainer:
 
     def save(self, item: Path, *, like: Image | None = None) -> Saved:
         self._end()
+        # The overlay marks a removed file by a hard link to one in there, whose later removal would alter the stamp.
+        delete_tree(self._folder / "work")
         layer = str((self._folder / "files").rename(item / "files"))
         below = read_cached(Path(self._below[0]).with_name(_LAYERS))["stamps"] if self._below else []
         write_cached(item / _LAYERS, {"layers": [layer, *self._below], "stamps": [_stamp(layer), *below]})

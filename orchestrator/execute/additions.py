@@ -12,15 +12,19 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
+from orchestrator.artifacts.formats.archives import archive_format
+from orchestrator.artifacts.formats.reading import LimitError
 from orchestrator.engines.archive import File, tar_stream
 from orchestrator.engines.seam import VOLUME_COPIES, Container
 from orchestrator.engines.shell import Sink
 from orchestrator.errors import EngineError, UnavailableError
 from orchestrator.plan.environment import OWN_PATH
+from orchestrator.results.masking import SecretFinder
 
 _SECONDS = 4 * 3600
 _CHUNK_BYTES = 1 << 20
@@ -97,11 +101,11 @@ def send_tar(container: Container, paths: list[str], sink: Sink) -> None:
         raise UnavailableError("the image's tar cannot read all that the step added")
 
 
-def content_digest(container: Container, found: Additions, also: Sink) -> str:
-    """Of names, kinds, modes, owners and contents, but not of times. `also` is shown each name and content."""
+def content_digest(container: Container, found: Additions, finder: SecretFinder) -> str:
+    """Of names, kinds, modes, owners and contents, but not of times. `finder` is shown each name and content."""
     reading, writing = os.pipe()
     with ThreadPoolExecutor(1) as pool, open(reading, "rb") as stream:  # noqa: PTH123
-        digest = pool.submit(_digest_of_tar, stream, also)
+        digest = pool.submit(_digest_of_tar, stream, finder)
         with open(writing, "wb") as pipe:  # noqa: PTH123
             send_tar(container, found.added, pipe.write)
         try:
@@ -110,7 +114,7 @@ def content_digest(container: Container, found: Additions, also: Sink) -> str:
             raise EngineError(f"cannot read what the step added: {error}") from None
 
 
-def _digest_of_tar(stream: io.BufferedReader, also: Sink) -> str:
+def _digest_of_tar(stream: io.BufferedReader, finder: SecretFinder) -> str:
     digest = hashlib.sha256()
     try:
         with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK_BYTES >> 4) as tar:
@@ -118,12 +122,27 @@ def _digest_of_tar(stream: io.BufferedReader, also: Sink) -> str:
                 tar.members.clear()  # type: ignore[attr-defined]
                 facts = (member.name, member.type, member.mode, member.uid, member.gid, member.size, member.linkname)
                 digest.update(repr(facts).encode())
-                also(os.fsencode(f"{member.name}\0{member.linkname}\0"))
-                content = tar.extractfile(member) if member.isreg() else None
-                while content and (chunk := content.read(_CHUNK_BYTES >> 4)):
-                    digest.update(chunk)
-                    also(chunk)
+                finder.update(os.fsencode(f"{member.name}\0{member.linkname}\0"))
+                if member.isreg() and (content := tar.extractfile(member)):
+                    _read(content, digest.update, finder)
     finally:
         while stream.read(_CHUNK_BYTES):  # or the writer would wait for ever
             pass
     return digest.hexdigest()
+
+
+def _read(content: IO[bytes], sink: Sink, finder: SecretFinder) -> None:
+    """An archive is searched inside too. One that is past the limits for that may hold anything."""
+    chunk = content.read(_CHUNK_BYTES >> 4)
+    with ExitStack() as stack:
+        copy = stack.enter_context(tempfile.NamedTemporaryFile()) if finder and archive_format(chunk) else None
+        while chunk:
+            sink(chunk)
+            (copy.write if copy else finder.update)(chunk)
+            chunk = content.read(_CHUNK_BYTES >> 4)
+        if copy:
+            copy.flush()
+            try:
+                finder.search(Path(copy.name))
+            except LimitError as error:
+                finder.found = str(error)

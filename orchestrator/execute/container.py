@@ -1,18 +1,20 @@
 """A step's container: what it is started with, and how a script is run in it."""
 
+import posixpath
 import re
 import shlex
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from orchestrator.engines.seam import ContainerSpec, Engine, Exposure, Mount
 from orchestrator.engines.shell import Outcome, Sink
-from orchestrator.errors import EngineError, UnavailableError
+from orchestrator.errors import EngineError, SamebuildError, UnavailableError
 from orchestrator.execute.granting import start_granted
 from orchestrator.execute.network import CERTIFICATES_PATH
-from orchestrator.execute.placing import place
+from orchestrator.execute.placing import behind_volumes, outside, place
 from orchestrator.execute.states import State
 from orchestrator.plan import environment
-from orchestrator.plan.environment import OWN_PATH, PRELUDE_PATH, SCRIPT_PATH
+from orchestrator.plan.environment import OWN_PATH, PRELUDE_PATH, RESULTS_PATH, SCRIPT_PATH
 from orchestrator.plan.step import Script, Step
 from orchestrator.results.masking import SecretFinder
 from orchestrator.toolchains.workspace import Captured
@@ -34,6 +36,12 @@ def mounts_of(step: Step) -> tuple[Mount, ...]:
     for volume in step.description.volumes:
         if not (source := step.volume_path(volume)).exists():  # Docker would make it, for root
             raise UnavailableError(f"the volume {source} does not exist on this host")
+        target = PurePosixPath(posixpath.normpath(volume.target))
+        if target.is_relative_to(RESULTS_PATH) or PurePosixPath(RESULTS_PATH).is_relative_to(target):
+            raise SamebuildError(
+                f"the volume at {volume.target} overlaps $MATRIX_RESULTS, which is emptied before each suite; "
+                "give it another target"
+            )
         mounts.append(Mount(str(source.resolve()), volume.target, not volume.writable, volume.relabel))
     return tuple(mounts)
 
@@ -75,14 +83,16 @@ class StepContainer:
 
     def place_sources(self) -> None:
         description = self.step.description
+        hidden = behind_volumes(self.shell, [mount.target for mount in self._mounts], self._parent)
         self.files = place(
             self.container,
             self.step.sources,
             self._parent,
             mtime=description.pins.epoch,
-            mounted=[mount.target for mount in self._mounts],
+            hidden=hidden,
             extra=self._host.network.files if description.network else [],
         )
+        self.visible_files = outside(hidden, self.files)
 
     def run(self, script: Script, sink: Sink, *, before: str = "") -> Outcome:
         """Run a script of the user's, stopping at its first failing command."""

@@ -122,8 +122,8 @@ class _Execution:
 
     def _test(self, engine: Engine, image: Image) -> None:
         with self._launcher.container(engine, image.id, self._parent) as container, ExitStack() as stack:
-            follows = self._step.follows_reads
-            watch = stack.enter_context(closing(Watch(container.container, container.files))) if follows else None
+            follows, files = self._step.follows_reads, container.visible_files
+            watch = stack.enter_context(closing(Watch(container.container, files))) if follows else None
             for run in run_suites(container, self._phases):
                 self._result = replace(self._result, suites=(*self._result.suites, run))
             if watch and (usage := watch.usage()):

@@ -1,12 +1,16 @@
 """Bringing a container's source files from those of its parent state to those that its step is given."""
 
+import os
+import posixpath
+import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from orchestrator.engines.archive import File, tar_stream
 from orchestrator.engines.seam import Container
+from orchestrator.engines.shell import Shell
 from orchestrator.errors import EngineError
 from orchestrator.execute.states import State
 from orchestrator.plan.environment import OWN_FOLDERS
@@ -15,6 +19,23 @@ from orchestrator.sources.git_index import SOURCE_EPOCH, fit_index
 from orchestrator.sources.snapshot import EXECUTABLE, FOLDER, LINK, content_of
 
 _NAMES_A_COMMAND = 200
+_RESOLVE = r"""for path; do cd -P "$path" && pwd || { [ -e "$path" ] && readlink -f "$path"; }; printf '\000'; done"""
+
+
+def behind_volumes(shell: Shell, targets: Sequence[str], parent: State | None) -> tuple[str, ...]:
+    """The paths, each with a final slash, that lead into a volume. A link may lie on the way to one, or lead there."""
+    if not targets:
+        return ()
+    paths = [*targets, *(path for path, value in (parent.files if parent else {}).items() if value == FOLDER)]
+    said = os.fsdecode(shell.capture(f"set -- {shlex.join(paths)}\n{_RESOLVE} 2>/dev/null")[1])
+    real = [f"{each or path}/" for path, each in zip(paths, re.split("\n?\0", said), strict=False)]
+    volumes = tuple(real[: len(targets)])
+    found = (f"{posixpath.normpath(path)}/" for path, each in zip(paths, real, strict=True) if each.startswith(volumes))
+    return (*volumes, *found)
+
+
+def outside(hidden: tuple[str, ...], files: Files) -> dict[str, str]:
+    return {path: value for path, value in files.items() if not f"{path}/".startswith(hidden)}
 
 
 def place(
@@ -23,15 +44,17 @@ def place(
     parent: State | None,
     *,
     mtime: int,
-    mounted: Collection[str],
+    hidden: tuple[str, ...],
     extra: Sequence[File],
 ) -> Files:
-    """Returns the source files that the container then has. Nothing below the `mounted` folders is touched."""
+    """Returns the source files that the container then has. Nothing in the `hidden` places is touched."""
     had, written = (parent.files, set(parent.written or ())) if parent else ({}, set())
     wanted = sources.files
-    if hidden := tuple(f"{folder.rstrip('/')}/" for folder in mounted):
-        wanted = {path: value for path, value in wanted.items() if not f"{path}/".startswith(hidden)}
-        wanted |= {path: value for path, value in had.items() if f"{path}/".startswith(hidden)}
+    if hidden:
+        wanted = outside(hidden, wanted) | {path: value for path, value in had.items() if f"{path}/".startswith(hidden)}
+        # To replace or remove what lies above a volume would delete the volume's files.
+        above = {str(folder) for path in hidden for folder in PurePosixPath(path).parents}
+        wanted |= {path: had.get(path, FOLDER) for path in above if path in had or path in wanted}
     changed = {path for path, value in wanted.items() if had.get(path) != value}
     # git rewrites its index by the way, but a step that is given other files needs another one.
     stale = {path for path in changed if path not in had or path not in written or path.endswith(GIT_INDEX)}

@@ -48,7 +48,7 @@ class Saver:
                 with suppress(UnavailableError):
                     self._before = stack.enter_context(additions.listing(container.container))
             if self._step.name != SOURCE_STEP:
-                self._watch = stack.enter_context(closing(Watch(container.container, container.files)))
+                self._watch = stack.enter_context(closing(Watch(container.container, container.visible_files)))
             yield
 
     def save(self, parts: Parts, engine: str, phases: Phases, result: EntryResult) -> State:
@@ -113,7 +113,7 @@ class Saver:
             with suppress(UnavailableError):
                 found = additions.additions(self._container.container, self._before)
                 self._added_files = len(found.added)
-                content = additions.content_digest(self._container.container, found, finder.update)
+                content = additions.content_digest(self._container.container, found, finder)
                 too_short = any(len(value) < SHORTEST_SOUGHT for value in self._secrets.values())
                 return content, bool(finder.found) or too_short
         return None, sought

@@ -56,7 +56,7 @@ def digest(value: object) -> str:
 
 def _masked(value: object) -> object:
     if isinstance(value, str):
-        return Masker(urls=[value]).text(value) if "@" in value else value
+        return Masker(urls=[value]).text(value) if "@" in value and "://" in value else value
     if isinstance(value, Mapping):
         return {name: _masked(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -240,6 +240,19 @@ def test_a_state_that_holds_a_secret_is_never_kept(run, image, project, monkeypa
     assert not list(cache_folder().glob("store/state-*"))
 
 
+def test_a_state_with_a_secret_inside_an_archive_is_never_kept(run, monkeypatch):
+    monkeypatch.setenv("TOKEN", "the-first-token")
+    entry = {"secrets": {"build": "TOKEN"}, "reuse": True}
+    for text, kept in (("$TOKEN", 0), ("harmless", 1)):
+        stored = run({"e": entry | {"build": f"{{ seq 999; echo {text}; }} | gzip >conf.gz"}})
+        assert (reused(stored), len(list(cache_folder().glob("store/state-*")))) == ("", kept)
+
+
+def test_a_build_that_removes_files_of_its_setup_is_reused(run):
+    entry = {"setup": "echo >/tmp/made", "build": "rm /tmp/made", "reuse": True}
+    assert [reused(run({"e": entry})) for _ in range(2)] == ["", "setup build"]
+
+
 def test_a_build_outlives_a_failed_install(run, any_image, project):
     project.write({"input": "1"})
     failed = run({"e": ENTRY | {"install": "false"}}, image=any_image).entry("e")
