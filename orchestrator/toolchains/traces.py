@@ -1,5 +1,6 @@
 """Signs of our stubs where they do not belong: in an artifact, or in the error that ended a build."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,15 +11,15 @@ from orchestrator.results.masking import SecretFinder
 from orchestrator.results.record import Artifact
 from orchestrator.toolchains.workspace import HOME
 
-_OURS = rf"{HOME}/|/tmp/build/|__samebuild|-ffile-prefix-map|-frandom-seed|-cuid="
+_OURS = re.compile(rf"{HOME}/|/tmp/build/|__samebuild|-ffile-prefix-map|-frandom-seed|-cuid=")
 # A build prints our paths in every command that it echoes, so one counts only beside a complaint.
-_COMPLAINT = r"\b(?:error|fatal)(?::| +:)|No such file|not found|[Cc]annot |[Cc]ould not |does not exist"
-_SAME_SEED = r"(?:redefinition|multiple definition) of .{0,60}(?:_module_id_|__fatbinwrap_|_GLOBAL__N_)"
-_SUSPECT = rf"^(?=.*(?:{_OURS})).*(?:{_COMPLAINT})|{_SAME_SEED}"
+_COMPLAINT = re.compile(r"\b(?:error|fatal)(?::| +:)|No such file|not found|[Cc]annot |[Cc]ould not |does not exist")
+_SAME_SEED = re.compile(r"(?:redefinition|multiple definition) of .{0,60}(?:_module_id_|__fatbinwrap_|_GLOBAL__N_)")
 
 
 def may_be_our_fault(log: Path) -> bool:
-    return logs.has_match(log, _SUSPECT)
+    text = logs.last_text(log)
+    return bool(_SAME_SEED.search(text)) or any(map(_COMPLAINT.search, filter(_OURS.search, text.splitlines())))
 
 
 def holding_stub_paths(artifacts: Iterable[Artifact], run_folder: Path) -> Iterator[str]:

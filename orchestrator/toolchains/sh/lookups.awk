@@ -56,7 +56,7 @@ function read_search(    line, is_listing, is_firm, exists, count) {
             firm[pass_count, count] = is_firm
             searched[line]
             # A probe tells CMake which of the folders exist.
-            if (probe) checks = checks "[ " (exists ? "" : "! ") "-d " restorable(line) " ] || return\n"
+            if (probe) checks[(exists ? "" : "! ") "-d " restorable(line)]
         }
     }
     if (!--pass_count) refuse("the compiler does not say where it looks for headers")
@@ -92,6 +92,7 @@ function examine_places(    pair, parts, names, name, folder, places, path, pare
     }
     for (name in names) for (folder in searched) places[place(folder, name)] = name
     for (path in places) parents[folder_of(path) "/"]
+    for (path in read) parents[folder_of(path) "/"]
     examine(parents)
     for (path in places) {
         if (kind_of[folder_of(path) "/"] != "folder") continue
@@ -107,12 +108,23 @@ function note_absent(path,    folder) {
     noted[path]
 }
 
+# A path that leads to a file that was read under another. Mostly it is enough that their folders stay one.
+function note_same(path, other,    folder, other_folder) {
+    folder = folder_of(path) "/"
+    other_folder = folder_of(other) "/"
+    if (inode_of[folder] == inode_of[other_folder] && substr(path, length(folder)) == substr(other, length(other_folder))) {
+        path = folder
+        other = other_folder
+    }
+    checks[restorable(path) " -ef " restorable(other)]
+}
+
 # Notes what must stay true of one place where a name was looked for. Returns whether the file is there.
 function visit(path, name) {
     # gcc takes a precompiled header in its stead, and does not list what that was made from.
     if (name in precompilable && family != "clang") {
         if ((path ".gch") in inode_of) refuse("a precompiled header is in reach")
-        checks = checks "[ ! -e " restorable(path ".gch") " ] || return\n"
+        checks["! -e " restorable(path ".gch")]
     }
     if (kind_of[path] != "file") {
         note_absent(path)
@@ -123,12 +135,12 @@ function visit(path, name) {
     watched[path]
     if (inode_of[path] in read_as) {
         explained[inode_of[path]]
-        if (!(path in read)) checks = checks "[ " restorable(path) " -ef " restorable(read_as[inode_of[path]]) " ] || return\n"
+        if (!(path in read)) note_same(path, read_as[inode_of[path]])
     } else if (size_of[path] in once_sizes || imports && size_of[path] in read_sizes) {
         # gcc reads a copy of a `#pragma once` file to compare them, and then leaves it out of its list.
         compared[path]
     } else if (name in tested) {
-        checks = checks "[ -f " restorable(path) " ] || return\n"
+        checks["-f " restorable(path)]
     }
     return 1
 }
@@ -177,7 +189,7 @@ function write_notes(    notes, folder, lists, count, text) {
         if (!(absent[folder] in lists)) print "sb_" (lists[absent[folder]] = ++count) "=" quoted(absent[folder]) >notes
         print "sb_lacks " restorable(folder "/") " \"$sb_" lists[absent[folder]] "\" || return" >notes
     }
-    printf "%s", checks >notes
+    for (text in checks) print "[ " text " ] || return" >notes
     print "sb_repeat() {" >notes
     if ((text = text_of(SCRATCH ".out")) != "") print "printf %s " restorable(text) >notes
     if ((text = text_of(SCRATCH ".err")) != "") print "printf %s " restorable(text) " >&2" >notes
