@@ -55,14 +55,14 @@ class PastRun(TypedDict):
     entries: dict[str, PastEntry]
 
 
-class History(NamedTuple):
+class RecentRuns(NamedTuple):
     runs: list[PastRun]
     """The newest that a user asked for, oldest first."""
     damaged: list[str]
     """What is wrong with each run among them that cannot be opened."""
 
 
-def read_history(reports: Path, *, known: Run | None = None) -> History:
+def read_history(reports: Path, *, known: Run | None = None) -> RecentRuns:
     """`known` is a run that was just saved there, and need not be read again."""
     cached = read_cached(reports / CACHE_FILE) or {}
     current: dict[str, PastRun | str | None] = {}
@@ -81,7 +81,7 @@ def read_history(reports: Path, *, known: Run | None = None) -> History:
     if current.keys() != cached.keys():
         with suppress(OSError):
             write_cached(reports / CACHE_FILE, current)
-    return History(runs[::-1], [past for past in current.values() if isinstance(past, str)])
+    return RecentRuns(runs[::-1], [past for past in current.values() if isinstance(past, str)])
 
 
 def _past_run(folder: Path, known: Run | None) -> PastRun | str | None:
