@@ -10,7 +10,7 @@ from orchestrator.report.comparison_text import printable
 from orchestrator.report.wording import size
 from orchestrator.values import parse_duration, parse_size
 from orchestrator.workflows.cleaning import PARTS, clean
-from orchestrator.workflows.cleaning_rules import Limits
+from orchestrator.workflows.cleaning_rules import Retention
 
 
 def _age(text: str) -> float:
@@ -58,7 +58,7 @@ def command(
 
     What a running run uses stays, and so do pulled images and whatever belongs to another user or cache folder.
     """
-    limits = Limits(max_age_seconds=older_than, max_bytes=max_size, keep_runs=keep)
+    limits = Retention(max_age_seconds=older_than, max_bytes=max_size, keep_runs=keep)
     done = clean(options.reports_folder(matrix_file, reports), limits, parts=only or PARTS, dry_run=dry_run)
     total_bytes = sum(each.size_bytes for each in done.removed)
     if as_json:

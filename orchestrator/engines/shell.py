@@ -58,7 +58,7 @@ class Stream(Protocol):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Exit:
     exit_code: int
     timed_out: bool = False
 
@@ -80,7 +80,7 @@ class Shell:
             raise EngineError(f"{error} {said.decode(errors='replace')}".strip()) from None
         self.uid, self.gid = map(int, said.split()[-2:])
 
-    def run(self, script: str, sink: Sink, *, timeout_seconds: float, grace_seconds: float = 0) -> Outcome:
+    def run(self, script: str, sink: Sink, *, timeout_seconds: float, grace_seconds: float = 0) -> Exit:
         """Run a POSIX sh script with no input, passing on its output as it comes. None of its processes outlives it.
 
         At the timeout they are interrupted, as by Ctrl-C, and those that outlast `grace_seconds` are killed.
@@ -88,7 +88,7 @@ class Shell:
         """
         return self._exchange(_RUN, script, sink, timeout_seconds, grace_seconds)
 
-    def capture(self, script: str, *, timeout_seconds: float = 600) -> tuple[Outcome, bytes]:
+    def capture(self, script: str, *, timeout_seconds: float = 600) -> tuple[Exit, bytes]:
         """Like `run`, for a script of our own whose output is small."""
         output = bytearray()
 
@@ -119,7 +119,7 @@ class Shell:
 
     def _exchange(
         self, template: str, script: str, sink: Sink, timeout_seconds: float, grace_seconds: float = 0
-    ) -> Outcome:
+    ) -> Exit:
         nonce = uuid.uuid4().hex
         marker = b"\x01" + nonce.encode()
         try:
@@ -158,4 +158,4 @@ class Shell:
             if output:
                 sink(output)
             if pending.startswith(marker) and len(pending) >= len(marker) + 3:
-                return Outcome(int(pending[len(marker) :][:3]), timed_out=stopped_at is not None)
+                return Exit(int(pending[len(marker) :][:3]), timed_out=stopped_at is not None)

@@ -32,7 +32,7 @@ _NAMES = f"{OWN_PATH}/names"
 _FORMAT = r"%y %m %U %G %s %T@ %C@/%p\0"
 
 
-class Listing:
+class Inventory:
     """Every file of a container at one moment. It is kept on disk, as a vendor's image has half a million."""
 
     def __init__(self, container: Container, file: IO[bytes]) -> None:
@@ -66,10 +66,10 @@ class Listing:
 
 
 @contextmanager
-def listing(container: Container) -> Iterator[Listing]:
+def inventory(container: Container) -> Iterator[Inventory]:
     """Raises UnavailableError if the image lacks the tools."""
     with tempfile.TemporaryFile() as file:
-        yield Listing(container, file)
+        yield Inventory(container, file)
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ class Additions:
     removed: list[str]
 
 
-def additions(container: Container, before: Listing) -> Additions:
+def additions(container: Container, before: Inventory) -> Additions:
     known = set(map(hash, before))
     added, present = [], set()
-    with listing(container) as after:
+    with inventory(container) as after:
         for row in after:
             present.add(hash(row[0]))
             if hash(row) not in known and row[0] != b"/" and not row[1].startswith(b"s"):  # tar takes no socket

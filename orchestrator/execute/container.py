@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from orchestrator.engines.seam import ContainerSpec, Engine, Exposure, Mount
-from orchestrator.engines.shell import Outcome, Sink
+from orchestrator.engines.shell import Exit, Sink
 from orchestrator.errors import EngineError, SamebuildError, UnavailableError
 from orchestrator.execute.granting import start_granted
 from orchestrator.execute.network import CERTIFICATES_PATH
@@ -94,7 +94,7 @@ class StepContainer:
         )
         self.visible_files = outside(hidden, self.files)
 
-    def run(self, script: Script, sink: Sink, *, before: str = "") -> Outcome:
+    def run(self, script: Script, sink: Sink, *, before: str = "") -> Exit:
         """Run a script of the user's, stopping at its first failing command."""
         if not self._found_shell() and _PIPE.search(script.text):
             raise UnavailableError(

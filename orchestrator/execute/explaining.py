@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from orchestrator.engines.seam import HOST_IMAGE
-from orchestrator.engines.shell import Outcome
+from orchestrator.engines.shell import Exit
 from orchestrator.errors import EngineError
 from orchestrator.execute.container import StepContainer
 from orchestrator.plan.step import Script
@@ -23,7 +23,7 @@ _PYTEST_BANNER = re.compile(r"^=+ .* =+$|^!+ KeyboardInterrupt", re.M)
 _PYTEST_INTERRUPTED = re.compile(r"^(\S.*\.py):(\d+): KeyboardInterrupt", re.M)
 
 
-def explain(container: StepContainer, script: Script, outcome: Outcome, log: Path, *, out_of_memory: bool) -> str:
+def explain(container: StepContainer, script: Script, outcome: Exit, log: Path, *, out_of_memory: bool) -> str:
     """Raises EngineError where the host is at fault."""
     step, phase = container.step, script.phase
     if out_of_memory:

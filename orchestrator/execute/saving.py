@@ -36,7 +36,7 @@ class Saver:
         texts = [*(script.text for script in description.scripts), *description.settings.env.values()]
         texts += [description.settings.activate, *(host.network.env.values() if description.network else ())]
         self._urls = [text for text in texts if "@" in text and Masker(urls=[text])] if description.scripts else []
-        self._before: additions.Listing | None = None
+        self._before: additions.Inventory | None = None
         self._watch: Watch | None = None
         self._added_files = 0
 
@@ -46,7 +46,7 @@ class Saver:
         with ExitStack() as stack:
             if self._step.name == "setup" or self._secrets or self._urls:
                 with suppress(UnavailableError):
-                    self._before = stack.enter_context(additions.listing(container.container))
+                    self._before = stack.enter_context(additions.inventory(container.container))
             if self._step.name != SOURCE_STEP:
                 self._watch = stack.enter_context(closing(Watch(container.container, container.visible_files)))
             yield

@@ -83,7 +83,7 @@ class Gpu(Settings):
     phases: Phases = Field(("test",), description="The phases that see the devices. Each takes a lease of its own.")
 
 
-class Suite(Settings):
+class SuiteSettings(Settings):
     run: Script = Field(min_length=1, description="The script.")
     junit: bool | None = Field(None, description="Overrides the entry's `junit`.")
     env: dict[Variable, Text] = Field({}, description="More variables, for this suite alone.")
@@ -199,8 +199,8 @@ ImageSetting = Annotated[
     Discriminator(lambda value: "" if isinstance(value, str) else "-"),
 ]
 Suites = Annotated[
-    dict[str, Annotated[Suite, _short_form("run", Suite, Script)]],
-    BeforeValidator(_name_suites, json_schema_input_type=Script | dict[str, Script | Suite]),
+    dict[str, Annotated[SuiteSettings, _short_form("run", SuiteSettings, Script)]],
+    BeforeValidator(_name_suites, json_schema_input_type=Script | dict[str, Script | SuiteSettings]),
 ]
 Requirements = Many[
     Annotated[Requirement, BeforeValidator(_split_requirement, json_schema_input_type=str | Requirement)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.devices.vendor import Vendor
 from orchestrator.engines.seam import HOST_IMAGE
-from orchestrator.matrix.entry import Entry, Gpu, Suite, Volume
+from orchestrator.matrix.entry import Entry, Gpu, SuiteSettings, Volume
 from orchestrator.plan.given import GivenSources
 from orchestrator.plan.keys import KEYED_SETTINGS, LEASING_SETTINGS
 from orchestrator.plan.resolved import ResolvedEntry
@@ -59,7 +59,7 @@ class _Access(NamedTuple):
     devices: int = 0
 
 
-def _access(entry: Entry, phase: str, suite: Suite | None = None) -> _Access:
+def _access(entry: Entry, phase: str, suite: SuiteSettings | None = None) -> _Access:
     return _Access(
         phase in entry.network,
         next((names for name, names in entry.secrets.items() if name == phase), ()),

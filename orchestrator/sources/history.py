@@ -43,7 +43,7 @@ def shallow_commits(tree: WorkTree) -> str:
     return ""
 
 
-class History:
+class HistoryPacker:
     """Reads a repository's objects from a new one in `scratch`, so nothing is written to it or fetched for it."""
 
     def __init__(self, tree: WorkTree, scratch: Path, remember: Remember) -> None:

@@ -53,7 +53,7 @@ def not_ignored(folder: Path) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Listing:
+class SourceFiles:
     found: dict[str, os.stat_result]
     """Files, links and empty folders."""
     trees: dict[str, WorkTree]
@@ -64,7 +64,7 @@ class Listing:
 
 def list_source(
     folder: Path, reports: Sequence[Path], *, exported: git.Revision | None = None, submodules: bool = True
-) -> Listing:
+) -> SourceFiles:
     """`exported` is the commit that the folder was written from, in which case nothing in it is ignored."""
     skip = own_output(folder, reports)
     trees: dict[str, WorkTree] = {}
@@ -94,7 +94,7 @@ def list_source(
 
     add("", tree := read_commit(exported) if exported else read_work_tree(folder))
     dirty = bool(tree and tree.commit and (tree.changes or not all(map(skip.match, tree.untracked))))
-    return Listing(found, trees, tree.commit if tree else None, dirty)
+    return SourceFiles(found, trees, tree.commit if tree else None, dirty)
 
 
 def _examine(folder: Path, names: list[str]) -> dict[str, os.stat_result]:

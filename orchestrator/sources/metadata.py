@@ -16,7 +16,7 @@ from orchestrator.folders import key_of, read_cached, write_cached
 from orchestrator.scratch import scratch_folder
 from orchestrator.sources import git
 from orchestrator.sources.git_index import IndexRow, write_index
-from orchestrator.sources.history import History, repository_format, shallow_commits
+from orchestrator.sources.history import HistoryPacker, repository_format, shallow_commits
 from orchestrator.sources.work_tree import SUBMODULE_MODE, Staged, WorkTree
 
 _FORMAT = 2
@@ -57,7 +57,7 @@ class Metadata:
 
         def write(folder: Path) -> tuple[dict[str, str], list[int]]:
             with scratch_folder() as scratch:
-                history = History(tree, scratch, self._remember)
+                history = HistoryPacker(tree, scratch, self._remember)
                 sizes = history.pack(dict(row.split(" ") for row in listed.split("\n") if row))
             refs = history.refs | ({f"refs/heads/{tree.branch}": tree.commit} if tree.branch and tree.commit else {})
             (folder / "refs").mkdir()

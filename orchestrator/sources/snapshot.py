@@ -189,7 +189,7 @@ def take_snapshot(
     return Snapshot(record, files, contents, reader.reads_entry_name, size_bytes, lambda: again(fresh=True))
 
 
-def _metadata(contents: Contents, listed: listing.Listing, *, fresh: bool) -> dict[str, str]:
+def _metadata(contents: Contents, listed: listing.SourceFiles, *, fresh: bool) -> dict[str, str]:
     def take(folder: Path) -> dict[str, str]:
         found = {name: (folder / name).lstat() for name in listing.every_file(folder)}
         return _FolderReader(contents.blobs, folder, {}).read(found)

@@ -116,7 +116,7 @@ def _write(item: Item, layer: _Layer, below: str, step: Step, host: Host) -> tup
     blobs.sweep()
     with ExitStack() as stack:
         stack.callback(host.dispose, parent := start_idle(below, step, host, user=ROOT))
-        before = stack.enter_context(additions.listing(parent))
+        before = stack.enter_context(additions.inventory(parent))
         stack.callback(host.dispose, container := start_idle(layer.image, step, host, user=ROOT))
         found = additions.additions(container, before)
         arrival = stack.enter_context(blobs.arrival())

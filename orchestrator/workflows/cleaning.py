@@ -17,7 +17,7 @@ from orchestrator.owners import is_gone
 from orchestrator.scratch import delete_tree, scratch_root
 from orchestrator.store import eviction, items
 from orchestrator.travel.packs import MOVED_PREFIX, PACK_PREFIX
-from orchestrator.workflows.cleaning_rules import Cleaning, Kind, Limits
+from orchestrator.workflows.cleaning_rules import Cleaning, Kind, Retention
 from orchestrator.workflows.cleaning_runs import clean_reports
 
 PARTS = ("runs", "caches", "images")
@@ -30,7 +30,7 @@ class _Candidate(NamedTuple):
     remove: Callable[[], bool]
 
 
-def clean(reports: Path, limits: Limits, *, parts: Collection[str] = PARTS, dry_run: bool = False) -> Cleaning:
+def clean(reports: Path, limits: Retention, *, parts: Collection[str] = PARTS, dry_run: bool = False) -> Cleaning:
     """Prune the runs in `reports`, this user's cache folder, and what the engines hold for that folder."""
     cleaning = Cleaning(limits, dry_run)
     if "runs" in parts:

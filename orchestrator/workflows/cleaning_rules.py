@@ -19,7 +19,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class Retention:
     max_age_seconds: float
     max_bytes: int | None = None
     """For each kind of thing."""
@@ -53,7 +53,7 @@ class Left:
 
 @dataclass
 class Cleaning:
-    limits: Limits
+    limits: Retention
     dry_run: bool = False
     removed: list[Removal] = field(default_factory=list)
     left: list[Left] = field(default_factory=list)

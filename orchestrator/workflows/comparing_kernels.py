@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.artifacts.check_rules import matcher
 from orchestrator.artifacts.demangle import demangle, short_names
+from orchestrator.artifacts.disassembly import Definition, definitions, listing
 from orchestrator.artifacts.formats.reading import FormatError
-from orchestrator.artifacts.kernels.disassembly import Definition, definitions, listing
 from orchestrator.artifacts.pairing import former_names
 from orchestrator.artifacts.verdicts import ArtifactComparison, Aspect, KernelChange
 from orchestrator.report.kernel_table import arch_order

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.cli import main
 from orchestrator.report.terminal import format_run
 from orchestrator.results.runs import find_run
-from orchestrator.workflows.cleaning_rules import Cleaning, Limits
+from orchestrator.workflows.cleaning_rules import Cleaning, Retention
 from orchestrator.workflows.cleaning_runs import clean_reports
 from orchestrator.workflows.recording import publish
 from tests.report.sample_runs import add_entry, new_run
@@ -37,7 +37,7 @@ def test_it_is_kept_and_a_message_says_so(tmp_path, capsys, name, kind):
     assert f"{name}: samebuild did not write it, so it is kept" in format_run(stored)
     assert main(["report", "--reports", str(reports)]) == 0
     assert f"{name}: samebuild did not write it" in capsys.readouterr().err
-    cleaning = Cleaning(Limits(max_age_seconds=0, keep_runs=1))
+    cleaning = Cleaning(Retention(max_age_seconds=0, keep_runs=1))
     clean_reports(reports, cleaning)
     assert (len(cleaning.removed), [left.name for left in cleaning.left]) == (1, [name])
 

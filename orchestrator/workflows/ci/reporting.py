@@ -20,12 +20,12 @@ from orchestrator.workflows.ci import working
 from orchestrator.workflows.ci.packs import PACK_SUFFIX, files_of, read_pack
 from orchestrator.workflows.ci.planning import CiPlan
 from orchestrator.workflows.cleaning import clean
-from orchestrator.workflows.cleaning_rules import Limits
+from orchestrator.workflows.cleaning_rules import Retention
 from orchestrator.workflows.merging import merge_runs
 
 HISTORY = Path("samebuild-reports")
 PAGES = Path("samebuild-report")
-_HISTORY_LIMITS = Limits(max_age_seconds=60 * 86400, max_bytes=2 << 30, keep_runs=1)
+_HISTORY_LIMITS = Retention(max_age_seconds=60 * 86400, max_bytes=2 << 30, keep_runs=1)
 _REFUSED_IN_UPLOADS = re.compile(r'["\\:<>|*?\r\n]')
 
 
