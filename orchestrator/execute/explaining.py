@@ -3,12 +3,14 @@
 import re
 import shlex
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.engines.seam import HOST_IMAGE
 from orchestrator.engines.shell import Exit
 from orchestrator.errors import EngineError
 from orchestrator.execute.container import StepContainer
+from orchestrator.plan.given import EVERYTHING, GivenSources
 from orchestrator.plan.step import Script
 from orchestrator.results import logs
 from orchestrator.toolchains.workspace import WAY_OUT
@@ -19,6 +21,7 @@ _ENDED = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\]|\A\s*(PASSED|FAILED|SKIPPED|E
 _CTEST_BEGUN = re.compile(r"^ +Start +(\d+): (.+)", re.M)
 _CTEST_ENDED = re.compile(r"^ *\d+/\d+ Test +#(\d+): ", re.M)
 _XDIST_ENDED = re.compile(r"^\[gw\d+\] .*?[A-Z]+ (\S+\.py::\S+)", re.M)
+_MISSING = re.compile(r"^.*(?:no such file|not found|cannot find|does not exist).*", re.I | re.M)
 _PYTEST_BANNER = re.compile(r"^=+ .* =+$|^!+ KeyboardInterrupt", re.M)
 _PYTEST_INTERRUPTED = re.compile(r"^(\S.*\.py):(\d+): KeyboardInterrupt", re.M)
 
@@ -49,6 +52,8 @@ def _hint(container: StepContainer, phase: str, log: Path) -> str | None:
         return "its log speaks of a full disk, though there is room now; `samebuild clean` makes more"
     if container.step.image == HOST_IMAGE and logs.met_read_only_files(log):
         return "the host's files are read-only to it; install into $HOME or $MATRIX_PREFIX, or use an image"
+    if withheld := _withheld(container.step.sources, logs.last_text(log)):
+        return f"its log names {withheld}, which `inputs` leaves out"
     if not logs.wanted_network(log):
         from orchestrator.toolchains.traces import may_be_our_fault
 
@@ -56,6 +61,13 @@ def _hint(container: StepContainer, phase: str, log: Path) -> str | None:
     if container.step.description.network:
         return "it could not reach the network; check this host's connection and proxy settings"
     return f"it tried to use the network, and has none; download in `setup`, or add `{phase}` to `network`"
+
+
+def _withheld(sources: GivenSources, text: str) -> str | None:
+    """A source file that the step was not given, and that a line about a missing file names."""
+    words = {word.removeprefix("./") for line in _MISSING.findall(text) for word in re.findall(r"[\w./+-]+", line)}
+    withheld = replace(sources, globs=EVERYTHING).files.keys() - sources.files.keys() if words else set()
+    return next((sources.shown(path) for path in sorted(withheld) if {path, sources.shown(path)} & words), None)
 
 
 def _hung_test(container: StepContainer, text: str) -> str | None:

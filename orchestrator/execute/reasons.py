@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from orchestrator.execute.states import State
+from orchestrator.plan.given import GIT_INDEX
 from orchestrator.plan.keys import OUR_PART, Parts, counted
 from orchestrator.plan.step import Step
 from orchestrator.sources.snapshot import is_in_git
@@ -62,8 +63,11 @@ def _changed_files(step: Step, last: State) -> tuple[list[str], str | None]:
         step.sources.shown(path) + (" (new)" if path not in then else " (removed)" if path not in now else "")
         for path in files[:_SHOWN_FILES]
     ]
-    words += [f"{len(files) - _SHOWN_FILES:,} more files"] * (len(files) > _SHOWN_FILES)
-    words += ["the commit or its tags"] * (files != paths)
+    if (more := len(files) - _SHOWN_FILES) > 0:
+        words.append(f"{more:,} more file{'s' * (more > 1)}")
+    if any(is_in_git(path) and not path.endswith(GIT_INDEX) for path in paths):
+        words.append("the commit or its tags")
+    words = words or ["what `git status` says"]
 
     inputs = "setup" if step.name == "setup" else "build"
     if opened is None:

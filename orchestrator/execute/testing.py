@@ -67,7 +67,7 @@ def may_be_report(name: str) -> bool:
 def _stem(script: Script, shard: int | None) -> str:
     """Names its log, and the folder of its reports."""
     name = f"test-{entry_folder_name(script.suite)}" if script.suite else "test"
-    return name + f"@{shard}" * (shard is not None) + f".{script.round}" * (script.round > 1)
+    return name + f"@{shard}" * (shard is not None) + f"={script.round}" * (script.round > 1)
 
 
 class _Results:

@@ -76,6 +76,7 @@ def _chosen(snapshot: Snapshot, globs: Sequence[str], *, prefix: str, whole: boo
     """
     if tuple(globs) == EVERYTHING or (whole and not globs):
         return list(snapshot.files)
+    globs = ["**" if glob.rstrip("/") == "." else glob for glob in globs]
     rules = [(path_pattern([glob.removeprefix("!")]), not glob.startswith("!")) for glob in reversed(globs)]
     whole = whole or bool(globs and globs[0].startswith("!"))
 

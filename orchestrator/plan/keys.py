@@ -31,8 +31,9 @@ Parts = dict[str, str]
 def described(description: Description) -> Parts:
     """The parts that the description alone decides."""
     settings = description.settings
-    if description.name == SOURCE_STEP:  # only the owner and the times of its files come from the entry
-        return {"the step": SOURCE_STEP, "`user`": key_of(settings.user), OUR_PART: key_of(description.pins)}
+    if description.name == SOURCE_STEP:  # a daemon saves the vendor's variables and mount points with the files
+        own = {"`user`": settings.user, "the vendor's settings": description.vendor, OUR_PART: description.pins}
+        return {"the step": SOURCE_STEP, **{words: digest(value) for words, value in own.items()}}
     values = {
         "the step": description.name,
         **{f"`{script.name}`": script for script in description.scripts},

@@ -39,7 +39,8 @@ def derive(resolved: ResolvedEntry, steps: Sequence[StepResult], run_folder: Pat
             failures += _check_artifacts(resolved, result, run_folder)
         runs = [run for step in steps for run in step.suites]
         failures += suites.judge(result, entry, runs, run_folder, masker, rounds=resolved.options.repeat)
-        _note_opened(steps, run_folder / result.folder)
+        if all(set(volume.phases) <= {"load", "test"} for volume in entry.volumes):  # one may show source files
+            _note_opened(steps, run_folder / result.folder)
         if not setback:
             verdict.conclude(result, entry, failures, run_folder, untested=untested)
         if not (setback or failures or untested):

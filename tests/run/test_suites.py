@@ -144,3 +144,9 @@ def test_a_numeric_user_has_a_name_and_may_use_git(run, project, request, engine
         {"built": {"user": "12345", "build": build, "load": build}}, image=request.getfixturevalue(engine).image
     )
     assert_statuses(stored)
+
+
+def test_a_round_never_takes_the_files_of_a_suite_that_is_named_like_it(run):
+    suites = {"cuda12": junit(), "cuda12.2": "false"}
+    result = run({"e": {"test": suites}}, repeat=2).entry("e")
+    assert len({phase.log for phase in result.phases if phase.name.startswith("test")}) == 4
