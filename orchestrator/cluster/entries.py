@@ -308,7 +308,7 @@ class RemoteEntry:
         return [peer for peer in peers if peer and peer in self._run.hosts and peer not in self._lost]
 
     def _lose(self, peer: Peer) -> None:
-        if peer not in self._lost:
+        if peer not in self._lost and not self._run.link.lost.is_set():
             self._lost.append(peer)
             self.hear(_losses([peer]))
 

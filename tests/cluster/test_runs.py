@@ -183,6 +183,23 @@ def test_a_test_that_gets_no_card_in_time_names_the_holders(lab, run):
     assert re.search("did not get 1 idle acme device within 0 s: alpha.*held by a local run", entry.reason)
 
 
+def test_a_shard_waits_anew_while_its_siblings_get_the_card(lab, write_matrix, monkeypatch):
+    from orchestrator.cluster.entries import RemoteEntry
+
+    holder, end = Holder(lab.workers["beta"]), RemoteEntry.end
+
+    def ending(self, task, error):
+        if "other steps in the cluster hold them" in str(error):
+            holder.let_go()
+        end(self, task, error)
+
+    monkeypatch.setattr(RemoteEntry, "end", ending)
+    split = {"gpu": {"wait": 0}, "test": {"all": {"run": holder.script, "shards": 2}}}
+    with lab.running(write_matrix({"split": ON_A_CARD | holder.keys("test") | split})) as running:
+        (entry,) = running.result().run.entries
+    assert (entry.status, holder.starts()) == ("passed", {"beta": 2}), entry.reason
+
+
 def test_a_worker_that_joins_serves_the_shard_that_waits(lab, write_matrix):
     beta = lab.workers["beta"]
     beta.kill()
