@@ -20,8 +20,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 STEPS_AT_ONCE = 5
-WAIT_SECONDS = 4
+WAIT_SECONDS = 2.4
 MAX_ADDED_SECONDS = 0.05
+MIN_SCALING = 0.9
 MAX_MIB = 300
 ACME = {"list": "cat cards.json 2>/dev/null || echo []", "visible_env": "CARDS", "count": "echo 1"}
 CARD = {"index": 0, "id": "acme-0", "memory_used_mib": 0, "memory_total_mib": 1024, "utilization_percent": 0}
@@ -114,13 +115,13 @@ def scaling(bench, entries):
         for name in names:
             bench.worker(name, STEPS_AT_ONCE)
         bench.run({"test": "true"}, "--cluster", bench.keys, entries=8)  # a worker is not new for each run
-        seconds.append(bench.run(wait, "--cluster", bench.keys, entries=entries // 2 // 20 * 20)[0])
+        seconds.append(bench.run(wait, "--cluster", bench.keys, entries=entries)[0])
     for name in ("w1", *names):
         bench.stop(name)
     one, four = seconds
-    print(f"entries of {WAIT_SECONDS} s, {STEPS_AT_ONCE} at once a worker: 1 worker {one:.1f} s, 4 {four:.1f} s")
-    print(f"scaling: {one / four / 4:.0%} of ideal")
-    return True
+    print(f"{entries} of {WAIT_SECONDS} s, {STEPS_AT_ONCE} at once a worker: 1 worker {one:.1f} s, 4 {four:.1f} s")
+    print(f"scaling: {one / four / 4:.0%} of ideal (target: {MIN_SCALING:.0%})")
+    return one / four / 4 >= MIN_SCALING
 
 
 def moving(bench, _):
@@ -147,7 +148,7 @@ def moving(bench, _):
 def main():
     cases = {"cost": added_cost, "scaling": scaling, "moving": moving}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--entries", type=int, default=200, metavar="N", help="at least 40; scaling takes half")
+    parser.add_argument("--entries", type=int, default=200, metavar="N")
     parser.add_argument("--only", choices=list(cases))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
