@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.needs import need
-from tests.toolchains.sources import FUNCTION, HIP, HIP_KERNEL, HIP_PROGRAMS
+from tests.toolchains.sources import FUNCTION, HIP, HIP_KERNEL, HIP_PROGRAMS, KERNEL
 
 USES_VALUE = "int answer() { return VALUE; }\n"
 ONE, TWO = "#define VALUE 1\n", "#define VALUE 2\n"
@@ -104,6 +104,11 @@ CHANGES = {
         {"f.cpp": '#include "tune.cu"\n' + USES_VALUE, "any/tune.cu": ONE},
         "nvcc -Icuda -Iany -x cu",
         write("cuda/tune.cu", TWO),
+    ),
+    "the time of a header in line info": (
+        {"f.cpp": "#include <k.h>\n", "/tmp/sdk/k.h": KERNEL},
+        "nvcc -lineinfo -I/tmp/sdk -x cu",
+        "touch -d @1 /tmp/sdk/k.h",
     ),
     "the host compiler's file of options": (
         {"f.cpp": USES_VALUE, "host.rsp": "-DVALUE=1"},

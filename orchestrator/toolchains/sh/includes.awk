@@ -4,7 +4,7 @@
 
 function want(literal, path,    name) {
     name = substr(literal, 2, length(literal) - 2)
-    wanted[literal ~ /^"/ ? folder_of(path) : "", name]
+    wanted[literal ~ /^"/ ? (path ~ /^\/[^\/]*$/ ? "/." : folder_of(path)) : "", name]
     return name
 }
 

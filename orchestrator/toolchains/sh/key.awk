@@ -80,6 +80,7 @@ function read_nvcc_plan(plan,    count, lines, i, line, name, variables, raw, st
             add_words(line, raw)
             for (j = 1; j <= raw[0] && raw[j] != ">"; j++) add_expanded(raw[j], step)
             need(step[1], variables["PATH"], 1)
+            if (step[1] ~ /cicc$/ && line ~ / (-generate-line-info|-g) /) given = given "timed yes\n"
             line = command_of(step)
             if (line ~ / '-[cE]' '-x' 'c(\+\+)?' /) note_pass(step)
             if (host == "" && line ~ / '-c' '-x' 'c(\+\+)?' /) host = line

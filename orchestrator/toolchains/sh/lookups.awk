@@ -30,6 +30,7 @@ function read_given(    line, kind, value) {
         kind = substr(line, 1, index(line, " ") - 1)
         value = substr(line, length(kind) + 2)
         if (kind == "family") family = value
+        if (kind == "timed") timed = 1
         if (kind == "watched") watched[value]
         if (kind == "forced") precompilable[want("\"" value "\"", "./")]
         if (kind == "macro" && sub(/=/, " ", value)) scan_line("#define " value, source)
@@ -183,6 +184,17 @@ function restorable(text) {
     return numbered(quoted(text), "'\"$sb_folder_", "\"'")
 }
 
+# nvcc's line info holds the times of the files. The source's are pinned, and what the build writes has no lasting one.
+function note_times(notes,    path, paths, times) {
+    for (path in read) {
+        if (path ~ /^(\.|\/src|\/matrix)\// || numbered(path) != path) continue
+        paths = paths " " quoted(path)
+        times = times modified_at[path] "\n"
+    }
+    sub(/\n$/, "", times)
+    if (paths != "") print "[ \"$(stat -L -c %y" paths ")\" = " quoted(times) " ] || return" >notes
+}
+
 function write_notes(    notes, folder, lists, count, text) {
     notes = SCRATCH ".notes"
     for (folder in absent) {
@@ -190,6 +202,7 @@ function write_notes(    notes, folder, lists, count, text) {
         print "sb_lacks " restorable(folder "/") " \"$sb_" lists[absent[folder]] "\" || return" >notes
     }
     for (text in checks) print "[ " text " ] || return" >notes
+    if (timed) note_times(notes)
     print "sb_repeat() {" >notes
     if ((text = text_of(SCRATCH ".out")) != "") print "printf %s " restorable(text) >notes
     if ((text = text_of(SCRATCH ".err")) != "") print "printf %s " restorable(text) " >&2" >notes

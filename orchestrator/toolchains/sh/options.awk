@@ -82,7 +82,7 @@ function understand(list, passed_on,    i, word, parts, count) {
             if ((word == "-x" ? list[++i] : substr(word, 3)) !~ LANGUAGE) refuse("the language is not understood")
         } else if (word ~ VALUED) {
             i++
-        } else if (word ~ PLAIN && word !~ /^-module/ || word ~ FEATURE || word ~ /^-Xarch_(host|device)$/ || probe && word == "-v") {
+        } else if (word ~ PLAIN && word !~ /^-(module|I-$)/ || word ~ FEATURE || word ~ /^-Xarch_(host|device)$/ || probe && word == "-v") {
             continue
         } else if (passed_on) {
             unknown(word)
@@ -132,7 +132,7 @@ function understand_nvcc(list,    i, word, name, value, has_value, host, inner, 
             for (j = 1; j <= inner[0]; j++) if (inner[j] !~ NVCC_PASSED_ON) unknown(name " " inner[j])
         } else if (word == source && !sources++ || word ~ /^(-c|-d[cw]|--compile|--device-[cw])$/) {
             continue
-        } else if (name !~ NVCC_VALUED && word !~ NVCC_PLAIN && !(probe && name ~ /^(-v|--keep|--keep-dir)$/)) {
+        } else if (name !~ NVCC_VALUED && (word !~ NVCC_PLAIN || word == "-I-") && !(probe && name ~ /^(-v|--keep|--keep-dir)$/)) {
             add_expanded(word, host)
         }
     }

@@ -29,8 +29,8 @@ function found(name,    count, paths, i) {
 function digest_of(path,    memo, digest) {
     memo = version_of[path]
     gsub(/[^0-9]+/, "-", memo)
-    # A build must open each of its own files that it depends on, so it hashes those itself.
-    memo = (path ~ /^(\.|\/src|\/matrix)\// ? "/matrix/toolchain/scratch/program-" : ENVIRON["SAMEBUILD_MEMOS"] "/") memo
+    # A build must open each of its own files that it depends on, so it hashes those itself. Nor would they last.
+    memo = (path ~ /^(\.|\/src|\/matrix|\/tmp)\// ? "/matrix/toolchain/scratch/program-" : ENVIRON["SAMEBUILD_MEMOS"] "/") memo
     digest = text_of(memo)
     if (digest !~ /^(binary|script) [0-9a-f]+\n$/) {
         digest = output_of("umask 0; set -- " quoted(path) " " quoted(memo) "; mkdir -p \"${2%/*}\"; kind=binary\n" \
