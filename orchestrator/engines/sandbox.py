@@ -40,6 +40,17 @@ def _bind(source: str, target: str) -> None:
     _mount(source, target, flags=_BIND | _REC)
 
 
+def _within(root: str, path: str) -> str:
+    """With links followed as the container would. From out here, an absolute one leads to the host's own files."""
+    outside = os.open("/", os.O_RDONLY)
+    os.chroot(root)
+    real = os.path.realpath(path)
+    os.fchdir(outside)
+    os.chroot(".")
+    os.close(outside)
+    return root + real
+
+
 def _mirror(folder: str, root: str, hidden: list[str], new: list[str]) -> None:
     """Show the host's `folder`. Where a mount point must be added, its children are shown one by one."""
     for item in os.scandir(folder):
@@ -127,9 +138,9 @@ def main(plan_file: str) -> None:
             _bind(path, path)
             _mount("", path, flags=_REMOUNT | _BIND | _RDONLY | _NOSUID | _NODEV | _NOEXEC)
     for source, target, read_only in binds:
-        _bind(source, root + target)
+        _bind(source, point := _within(root, target))
         if read_only:
-            _make_read_only(root + target)
+            _make_read_only(point)
 
     os.chdir(root)
     _check(_libc.syscall(_PIVOT_ROOT[os.uname().machine], b".", b"."), "changing the root")

@@ -55,3 +55,12 @@ def test_a_link_of_the_source_never_replaces_the_folder_that_holds_a_volume(run,
     (project.path / "data").symlink_to("/mnt/large")
     entry = {"volumes": [volume | {"target": "/src/data/models"}], "test": "cat data/models/file", "junit": False}
     assert said(run({"e": entry}, image=image)) == "mine"
+
+
+def test_an_absolute_link_leads_a_volume_to_a_place_inside_and_never_to_the_host(run, image, project, volume, tmp_path):
+    (project.path / "data").symlink_to(elsewhere := tmp_path / "elsewhere")
+    elsewhere.mkdir()
+    volumes = [volume | {"target": "/src/data/models", "phases": "test"}]
+    entry = {"setup": f"mkdir -p {elsewhere}", "volumes": volumes, "test": "cat data/models/file", "junit": False}
+    stored = run({"e": entry}, image=image)
+    assert not list(elsewhere.iterdir()) and said(stored) == "mine"
