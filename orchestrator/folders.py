@@ -17,7 +17,7 @@ EXPORT_FOLDER = "samebuild-export"
 
 def _given_cache_folder() -> Path:
     if moved := os.environ.get("SAMEBUILD_CACHE_DIR"):
-        return Path(moved).absolute()
+        return Path(moved).expanduser().absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("samebuild")

@@ -1,5 +1,6 @@
 """The engine for images: Docker, or Podman through its Docker API."""
 
+import itertools
 import os
 import re
 import threading
@@ -24,6 +25,8 @@ from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Image, Recipe,
 from orchestrator.engines.shell import COMMAND
 from orchestrator.folders import cache_id
 from orchestrator.owners import current_owner, is_gone
+
+_BUILD_ATTEMPTS = 4
 
 
 class DockerEngine:
@@ -62,7 +65,14 @@ class DockerEngine:
         resolver = ImageResolver(self.api, platform, progress, cancel)
         if isinstance(image, str):
             return resolver.pull(image)
-        built = resolver.build(image, network=self._network, endpoint=self._endpoint, podman=self.name == "podman")
+        for attempt in itertools.count(1):
+            try:
+                built = resolver.build(image, network=self._network, endpoint=self._endpoint, podman=self.api.is_podman)
+                break
+            except EngineError as error:
+                # Podman looks through every image for a cached line, and stumbles if one is removed meanwhile.
+                if attempt == _BUILD_ATTEMPTS or not re.search("(layer|image) not known", str(error)):
+                    raise
         claim(self.api, built.id)
         return built
 

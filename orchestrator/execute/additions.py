@@ -29,6 +29,8 @@ from orchestrator.results.masking import SecretFinder
 _SECONDS = 4 * 3600
 _CHUNK_BYTES = 1 << 20
 _NAMES = f"{OWN_PATH}/names"
+# What a step did through sudo may lie where its user cannot look.
+_AS_ROOT = "sudo=; ! sudo -n true >/dev/null 2>&1 || sudo='sudo -n'; "
 _FORMAT = r"%y %m %U %G %s %T@ %C@/%p\0"
 
 
@@ -52,7 +54,7 @@ class Inventory:
         script = (
             f"find {shlex.join(container.writable)} -xdev \\( {pruned or '-false'} \\) -prune -o -printf '{_FORMAT}'"
         )
-        shell.run(f"{script} 2>/dev/null", file.write, timeout_seconds=_SECONDS)
+        shell.run(f"{_AS_ROOT}$sudo {script} 2>/dev/null", file.write, timeout_seconds=_SECONDS)
 
     def __iter__(self) -> Iterator[tuple[bytes, bytes]]:
         """Each path, and what tells that it has changed."""
@@ -96,7 +98,7 @@ def send_tar(container: Container, paths: list[str], sink: Sink) -> None:
     names = b"".join(os.fsencode(path[1:]) + b"\0" for path in paths)
     container.unpack(tar_stream([File(_NAMES, 0o600, names)], mtime=0, uid=shell.uid, gid=shell.gid))
     options = "--create --file=- --format=posix --numeric-owner --blocking-factor=512 --no-recursion --null"
-    script = f"exec <{_NAMES} 2>/dev/null; rm {_NAMES}; unset TAR_OPTIONS; cd / && tar {options} --files-from=-"
+    script = f"{_AS_ROOT}exec <{_NAMES} 2>/dev/null; rm {_NAMES}; unset TAR_OPTIONS; cd / && $sudo tar {options} --files-from=-"
     if not shell.run(script, sink, timeout_seconds=_SECONDS).ok:
         raise UnavailableError("the image's tar cannot read all that the step added")
 

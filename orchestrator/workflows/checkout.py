@@ -24,7 +24,15 @@ from orchestrator.sources.listing import every_file
 from orchestrator.sources.snapshot import Snapshot, take_snapshot
 
 _RUNS_FOR_DURATIONS = 20
-_STORED_RUNS = ("????????-??????-???", "latest", "index.html", ".store", ".history*", ".*.partial")
+_STORED_RUNS = (
+    "????????-??????-???",
+    "latest",
+    "index.html",
+    "samebuild-history.html",
+    ".store",
+    ".samebuild-*",
+    ".*.partial",
+)
 
 
 @dataclass

@@ -253,6 +253,16 @@ def test_a_build_that_removes_files_of_its_setup_is_reused(run):
     assert [reused(run({"e": entry})) for _ in range(2)] == ["", "setup build"]
 
 
+def test_what_a_setup_did_through_sudo_is_part_of_its_name(run, docker, project):
+    sudo = "#include <unistd.h>\nint main(int n, char **v) { setuid(0); execvp(v[2], v + 2); }\n"
+    recipe = f"FROM {docker.image}\nCOPY sudo.c /\nRUN cc /sudo.c -o /bin/sudo && chmod 4755 /bin/sudo\nUSER 1000\n"
+    project.write({"image/Dockerfile": recipe, "image/sudo.c": sudo})
+    entry = {"setup": "sudo -n cp input /root/kept", "build": "sudo -n cat /root/kept >out", "artifacts": "out"}
+    for content in "12":
+        project.write({"input": content})
+        assert out(run({"e": entry}, image={"dockerfile": "image/Dockerfile"})) == content
+
+
 def test_a_build_outlives_a_failed_install(run, any_image, project):
     project.write({"input": "1"})
     failed = run({"e": ENTRY | {"install": "false"}}, image=any_image).entry("e")
