@@ -23,6 +23,7 @@ from orchestrator.engines.docker_resources import (
 )
 from orchestrator.engines.seam import CCACHE_PATH, ContainerSpec, Image, Recipe, Resource, Traits
 from orchestrator.engines.shell import COMMAND
+from orchestrator.errors import EngineError
 from orchestrator.folders import cache_id
 from orchestrator.owners import current_owner, is_gone
 

@@ -98,7 +98,8 @@ def send_tar(container: Container, paths: list[str], sink: Sink) -> None:
     names = b"".join(os.fsencode(path[1:]) + b"\0" for path in paths)
     container.unpack(tar_stream([File(_NAMES, 0o600, names)], mtime=0, uid=shell.uid, gid=shell.gid))
     options = "--create --file=- --format=posix --numeric-owner --blocking-factor=512 --no-recursion --null"
-    script = f"{_AS_ROOT}exec <{_NAMES} 2>/dev/null; rm {_NAMES}; unset TAR_OPTIONS; cd / && $sudo tar {options} --files-from=-"
+    script = f"{_AS_ROOT}exec <{_NAMES} 2>/dev/null; rm {_NAMES}; unset TAR_OPTIONS\n"
+    script += f"cd / && $sudo tar {options} --files-from=-"
     if not shell.run(script, sink, timeout_seconds=_SECONDS).ok:
         raise UnavailableError("the image's tar cannot read all that the step added")
 
