@@ -42,6 +42,11 @@ def timed(command, folder, **env):
     return Timing(seconds, 1 - (idle_after - idle) / max(1, total_after - total), usage.ru_maxrss / 1024)
 
 
+def cuda_home():
+    said = subprocess.run(["nvcc", "--dryrun", "-c", "x.cu"], capture_output=True, text=True).stderr
+    return os.path.realpath(next(line for line in said.splitlines() if " TOP=" in line).partition("=")[2])
+
+
 def median(timings):
     ordered = sorted(timings)
     return ordered[len(ordered) // 2]

@@ -10,13 +10,12 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.measuring import SAMEBUILD, header, median, row, timed
+from benchmarks.measuring import SAMEBUILD, cuda_home, header, median, row, timed
 from benchmarks.sample_library import write_library
 from tests.support.daemons import PrivateDocker
 
@@ -55,12 +54,10 @@ def docker_runs(project, *, at_once, ccache):
 
 def cuda_image(daemon, scratch):
     """The base image, with this machine's CUDA toolkit."""
-    said = subprocess.run(["nvcc", "--dryrun", "-c", "x.cu"], capture_output=True, text=True).stderr
-    top = next(line for line in said.splitlines() if " TOP=" in line).partition("=")[2]
     (scratch / "Dockerfile").write_text(
         f"FROM {daemon.image}\nCOPY . /usr/local/cuda\nENV PATH=/usr/local/cuda/bin:$PATH\n"
     )
-    daemon.client.images.build(path=os.path.realpath(top), dockerfile=str(scratch / "Dockerfile"), tag="sample-cuda")
+    daemon.client.images.build(path=cuda_home(), dockerfile=str(scratch / "Dockerfile"), tag="sample-cuda")
     return "sample-cuda"
 
 

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import header, row, timed
+from benchmarks.measuring import cuda_home, header, row, timed
 
 CORES = len(os.sched_getaffinity(0))
 ARCHS = ("80", "90", "86", "89")
@@ -88,6 +88,7 @@ class Contenders:
         self.pip = f"{python} -m pip wheel -q --no-build-isolation --no-deps --no-index -w dist ."
         self.env = {"CUDAARCHS": ";".join(f"{arch}-real" for arch in archs)}
         self.env["TORCH_CUDA_ARCH_LIST"] = ";".join(".".join(arch) for arch in archs)
+        self.env["CUDA_HOME"] = cuda_home()
         entry = {"name": "wheel", "image": "host", "vendor": "nvidia", "build": self.pip, "artifacts": "dist/*.whl"}
         matrix = {"entries": [entry | {"env": self.env | {"PATH": os.environ["PATH"]}}]}
         for name, text in {**files, "matrix.yaml": json.dumps(matrix)}.items():

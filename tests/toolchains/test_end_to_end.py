@@ -62,7 +62,11 @@ def test_a_run_tells_of_a_stubs_path_in_a_wheel_and_of_a_missing_ccache(project)
 
 @pytest.mark.parametrize(
     ("build", "is_suspect"),
-    [('"$(dirname "$(command -v gcc)")/cat" f.c', True), ('set -x; "$(command -v gcc)" -c missing.c', False)],
+    [
+        ('"$(dirname "$(command -v gcc)")/cat" f.c', True),
+        ('set -x; "$(command -v gcc)" -c missing.c', False),
+        ('echo "error: command $(command -v gcc) failed with exit code 1"; false', False),
+    ],
 )
 def test_a_failure_that_may_be_ours_names_the_way_out(project, build, is_suspect):
     need("gcc")
