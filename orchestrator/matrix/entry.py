@@ -258,7 +258,8 @@ class Entry(Settings):
     sources: Sources = Field({}, description="Extra sources, each copied to `$MATRIX_SOURCES/NAME`.")
 
     inputs: GivenFiles = Field(
-        StepInputs.model_construct(), description="The source files that it is given: globs, or globs by step."
+        default_factory=lambda: StepInputs.model_validate({}),
+        description="The source files that it is given: globs, or globs by step.",
     )
     setup_max_age: Seconds = Field(20 * 3600, description="How long a `setup` is reused. Default: 20h.")
     reuse: bool = Field(False, description="On `image: host`, reuse builds although the host's files are not keyed.")
