@@ -1,6 +1,7 @@
 """The command line. Each command is the `command` of one module here, imported only when it is used."""
 
 import atexit
+import errno
 import gc
 import importlib
 import os
@@ -69,10 +70,23 @@ def main(args: Sequence[str] | None = None) -> int:
         return _run(args)
 
 
+def _drop_output_after_hang_up() -> None:
+    """Python would put 120 in place of our exit code if its last flush failed."""
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        try:
+            stream.flush()
+        except OSError as error:
+            if error.errno == errno.EIO:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        except ValueError:  # it has been closed, and holds nothing
+            continue
+
+
 def _run(args: Sequence[str] | None) -> int:
     # Start-up makes many objects and no garbage; looking for some would take a tenth of a short run, and again at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    atexit.register(_drop_output_after_hang_up)
     line = shlex.join(["samebuild", *(sys.argv[1:] if args is None else args)])
     try:
         with on_interrupt(raise_interrupt):

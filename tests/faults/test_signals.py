@@ -85,7 +85,8 @@ def test_closing_the_terminal_ends_the_run_in_order(project, entries):
         os.close(os.open(name, os.O_RDWR))
 
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
-    process = project.start("run", **streams, start_new_session=True, preexec_fn=take_terminal, env={"TERM": "xterm"})
+    env = {"TERM": "xterm", "PYTHONUNBUFFERED": None}
+    process = project.start("run", **streams, start_new_session=True, preexec_fn=take_terminal, env=env)
     os.close(inner)
     os.set_blocking(outer, False)
 
